@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from emergence.callbacks.analysis import Analysis
 from emergence.commands import fit
-from emergence.fitting.cli import FitCLI
+from emergence.config.cli import FitCLI
 from timing import Result
 
 NO_ANALYSIS = ["--config=quick", "--analysis.live=false", "--analysis.per_decade=0"]

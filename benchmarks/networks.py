@@ -18,10 +18,10 @@ from torch.nn import functional
 
 from emergence.callbacks import head_scores
 from emergence.datamodules import Documents, Stream
-from emergence.fitting.heap import keep_freed_memory
 from emergence.lightning_modules import Transformer
-from emergence.lightning_modules.huggingface.export import export
+from emergence.lightning_modules.adapters.huggingface.export import export
 from emergence.lightning_modules.sites import Trace
+from emergence.training.heap import keep_freed_memory
 from timing import TURNS, Result, lowest, race, seconds
 
 STREAM, BATCH = Stream(Documents(context=128)), 16

@@ -1,15 +1,5 @@
 """What is measured, and what keeps a run alive."""
 
-from emergence.exports import lazy_exports
+import lazy_loader
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "Analysis": "analysis",
-        "Metric": "metric",
-        "Summary": "metric",
-        "evaluate": "measurement",
-        "head_scores": "metrics.induction",
-    },
-    "metrics",
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

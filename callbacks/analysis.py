@@ -6,10 +6,10 @@ from typing import Any, cast
 
 from lightning import Callback, LightningModule, Trainer
 
-from emergence import signals
 from emergence.callbacks.context import RunContext, ends_step
-from emergence.callbacks.measurement import Measurement, check_metric
-from emergence.callbacks.metric import Metric
+from emergence.callbacks.measuring.measurement import Measurement, check_metric
+from emergence.callbacks.measuring.metric import Metric
+from emergence.core import signals
 from emergence.datamodules.stream import Stream
 from emergence.lightning_modules.loading import save_snapshot
 from emergence.lightning_modules.model import Model

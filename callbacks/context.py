@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from lightning import Trainer
 
-from emergence.callbacks.ranks import Ranks
-from emergence.callbacks.recorder import Recorder
+from emergence.core.ranks import Ranks
 from emergence.run.folder import RunFolder
+from emergence.run.logger import Recorder
 
 
 @dataclass

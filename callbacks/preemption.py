@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from emergence import signals
 from emergence.callbacks.context import RunContext, ends_step
+from emergence.core import signals
 from emergence.errors import UserError, require, require_at_least
 
 

@@ -1,16 +1,5 @@
 """What is learned: languages, their oracles, and the data module that streams them."""
 
-from emergence.exports import lazy_exports
+import lazy_loader
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "Corpus": "corpus",
-        "Examples": "examples",
-        "Language": "language",
-        "Shape": "examples",
-        "Stream": "stream",
-        "Windows": "examples",
-    },
-    "languages",
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -16,7 +16,7 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
-from emergence.cache import cached
+from emergence.core.cache import cached
 from emergence.datamodules.counter_rng import choose, start
 from emergence.datamodules.examples import IGNORED, Windows
 from emergence.datamodules.language import Language

@@ -13,10 +13,10 @@ from lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from emergence.core.signals import STOPPING
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.stream import TRAIN, Stream
 from emergence.errors import require, require_at_least
-from emergence.signals import STOPPING
 
 Batch = dict[str, Tensor]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from emergence.cache import cached
+from emergence.core.cache import cached
 from emergence.datamodules.examples import Examples, Windows
 from emergence.datamodules.language import Language, Predictor
 from emergence.errors import require

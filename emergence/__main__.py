@@ -6,9 +6,10 @@ import signal
 import sys
 from pathlib import Path
 
-from emergence import commands, signals
+from emergence import commands
+from emergence.core import signals
+from emergence.core.exports import module_names
 from emergence.errors import UserError, require
-from emergence.exports import module_names
 
 
 def usage() -> str:

@@ -1,15 +1,5 @@
 """What learns: the networks and the LightningModule that trains them."""
 
-from emergence.exports import lazy_exports
+import lazy_loader
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "HuggingFace": "huggingface.network",
-        "LanguageModel": "language_model",
-        "Model": "model",
-        "Transformer": "transformer.network",
-        "load_model": "loading",
-    },
-    "constructions",
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,8 +15,8 @@ from emergence.datamodules.counter_rng import make_key
 from emergence.datamodules.examples import Shape
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model, reseed, seeded
+from emergence.lightning_modules.networks.transformer.network import Transformer
 from emergence.lightning_modules.transfer import freeze_all_but_head, take_weights
-from emergence.lightning_modules.transformer.network import Transformer
 
 
 class LanguageModel(LightningModule):

@@ -10,12 +10,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from emergence.core.atomic import replacing
 from emergence.datamodules.examples import Shape
 from emergence.errors import UserError, require
-from emergence.lightning_modules.huggingface.network import HuggingFace
-from emergence.lightning_modules.huggingface.revisions import Published, locate
+from emergence.lightning_modules.adapters.huggingface.network import HuggingFace
+from emergence.lightning_modules.adapters.huggingface.revisions import Published, locate
 from emergence.lightning_modules.model import Model, seeded
-from emergence.run.atomic import replacing
 from emergence.run.folder import RunFolder
 
 
@@ -39,8 +39,10 @@ def load_snapshot(path: Path) -> Model:
         raise UserError(f"{path} is damaged: {error}") from None
     module, name, settings = description["module"], description["class"], description["settings"]
     # Importing runs code, so a file from elsewhere does not get to choose what is imported.
+    if module.startswith("emergence.lightning_modules."):
+        module = "emergence.lightning_modules"  # our classes keep their names when files move
     require(
-        module.startswith("emergence.lightning_modules.") or module in sys.modules,
+        module in sys.modules,
         f"{path} holds a {module}.{name}; import {module} first, if you trust it",
     )
     kind = getattr(importlib.import_module(module), name, None)

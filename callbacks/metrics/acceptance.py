@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from emergence.callbacks.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.datamodules.languages.grammar import Grammar
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from emergence.callbacks.figures import heat_maps
-from emergence.callbacks.metric import Metric, Rows, Summary
-from emergence.datamodules.languages.filtered_tree import FilteredTree
+from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.datamodules.languages.filtered_tree.language import FilteredTree
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from emergence.callbacks.figures import lines
-from emergence.callbacks.metric import Metric, Rows, Summary
-from emergence.callbacks.prompts import Prompts, hits, require_next_token, words
+from emergence.callbacks.measuring.figures import lines
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.prompts import Prompts, hits, require_next_token, words
 from emergence.datamodules.language import Language
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from emergence.callbacks.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.languages.pairs import END, Pairs
 from emergence.datamodules.stream import Stream

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from emergence.callbacks.figures import heat_maps, lines
-from emergence.callbacks.metric import Metric, Rows, Summary
-from emergence.callbacks.prompts import Prompts, hits, pad, require_next_token
+from emergence.callbacks.measuring.figures import heat_maps, lines
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.prompts import Prompts, hits, pad, require_next_token
 from emergence.datamodules.stream import Stream
 from emergence.datamodules.task_prompts import TaskPrompts
 from emergence.errors import require, require_at_least

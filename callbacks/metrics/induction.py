@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from emergence.callbacks.figures import heat_maps
-from emergence.callbacks.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from emergence.callbacks.figures import heat_maps
-from emergence.callbacks.metric import Metric, Rows, Summary
-from emergence.callbacks.prompts import Prompts, hits, pad, require_next_token, words
+from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.prompts import Prompts, hits, pad, require_next_token, words
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from emergence.callbacks.figures import heat_maps, lines
-from emergence.callbacks.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.figures import heat_maps, lines
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.datamodules.stream import Stream
 from emergence.errors import require
-from emergence.lightning_modules.constructions.minimal_model import MinimalModel
 from emergence.lightning_modules.model import Model
+from emergence.lightning_modules.networks.constructions.minimal_model import MinimalModel
 from emergence.onsets import Mechanism, Stages
 
 

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from emergence.callbacks.answer_key import AnswerKey
-from emergence.callbacks.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.answer_key import AnswerKey
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.datamodules.examples import IGNORED, Examples
 from emergence.datamodules.held_out import in_training_set, scrambled, variant
 from emergence.datamodules.language import Language

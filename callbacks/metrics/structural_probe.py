@@ -9,11 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from emergence.callbacks.figures import lines
-from emergence.callbacks.metric import Metric, Rows, Summary
-from emergence.callbacks.syntax import distances
-from emergence.callbacks.syntax.probe import ProbeBatch, centred, fit_maps, squared_distances
-from emergence.callbacks.syntax.word_vectors import (
+from emergence.callbacks.measuring.figures import lines
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.syntax import distances
+from emergence.callbacks.measuring.syntax.probe import (
+    ProbeBatch,
+    centred,
+    fit_maps,
+    squared_distances,
+)
+from emergence.callbacks.measuring.syntax.word_vectors import (
     MAX_FEATURES,
     Reader,
     control_readers,

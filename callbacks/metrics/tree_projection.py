@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 import torch
 
-from emergence.callbacks.figures import heat_maps
-from emergence.callbacks.metric import Metric, Rows, Summary
-from emergence.callbacks.syntax import brackets
-from emergence.callbacks.syntax.chart import reads_ahead, span_charts, views
-from emergence.callbacks.syntax.drawing import Drawn, draw_trees
+from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.syntax import brackets
+from emergence.callbacks.measuring.syntax.chart import reads_ahead, span_charts, views
+from emergence.callbacks.measuring.syntax.drawing import Drawn, draw_trees
 from emergence.datamodules.sentences import choose_sentences
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from emergence.callbacks.metric import Metric, Rows, Summary
-from emergence.callbacks.prompts import require_next_token
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.prompts import require_next_token
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.language import Language
 from emergence.datamodules.stream import Stream

@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional
 from torchmetrics import MeanMetric
 
-from emergence.callbacks.figures import lines
-from emergence.callbacks.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.figures import lines
+from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least

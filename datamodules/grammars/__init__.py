@@ -1,1 +1,1 @@
-"""Grammar files: readers, checks, sampler and prefix parser."""
+"""Context-free grammars: their rules, checks, sampler and prefix parser."""

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from emergence.datamodules.grammars.listing import Listing, Right, Word, show_rule, show_some
+from emergence.datamodules.files.lines import fault
+from emergence.datamodules.files.listing import Listing, Right, Word, show_rule, show_some
 from emergence.datamodules.grammars.reweighting import reweight
 from emergence.datamodules.grammars.rules import END, Rules
 from emergence.datamodules.grammars.series import converges
-from emergence.datamodules.grammars.text import fault
 from emergence.errors import UserError
 
 MAX_MEAN_NODES = 1_000_000

@@ -1,1 +1,1 @@
-"""One generating process a file: `FilteredTree` is in `filtered_tree.py`."""
+"""The languages: one generating process in each file or folder."""

@@ -13,13 +13,13 @@ import numpy as np
 
 from emergence.datamodules.counter_rng import make_key
 from emergence.datamodules.examples import Objective, Windows
+from emergence.datamodules.files.grammars import locate, read_listing
+from emergence.datamodules.files.lines import printable
 from emergence.datamodules.grammars.checks import check
-from emergence.datamodules.grammars.files import locate, read_listing
 from emergence.datamodules.grammars.ngrams import Bigram, unigram
 from emergence.datamodules.grammars.prefix_parser import PrefixParser
 from emergence.datamodules.grammars.rules import END, Rules
 from emergence.datamodules.grammars.sampler import Sampler
-from emergence.datamodules.grammars.text import printable
 from emergence.datamodules.language import Language, Predictor
 from emergence.errors import UserError, require
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from emergence.datamodules.counter_rng import make_key
 from emergence.datamodules.examples import IGNORED, Windows
+from emergence.datamodules.files.pairs import numbered_pairs
 from emergence.datamodules.language import Language
-from emergence.datamodules.pair_files import numbered_pairs
 from emergence.datamodules.sentences import Sentence
 from emergence.datamodules.stream import TRAIN
 from emergence.errors import require

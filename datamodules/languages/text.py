@@ -12,11 +12,11 @@ import numpy as np
 
 from emergence.datamodules.counter_rng import below, start
 from emergence.datamodules.examples import Windows
+from emergence.datamodules.files.encoder import Encoder
+from emergence.datamodules.files.parsed_sentences import read_parsed
+from emergence.datamodules.files.token_file import find_files, mapped, token_path, tokenise
+from emergence.datamodules.files.word_pairs import WordPairs, split_template
 from emergence.datamodules.language import Language
-from emergence.datamodules.natural.encoder import Encoder
-from emergence.datamodules.natural.parsed_sentences import read_parsed
-from emergence.datamodules.natural.token_file import find_files, mapped, token_path, tokenise
-from emergence.datamodules.natural.word_pairs import WordPairs, split_template
 from emergence.datamodules.sentences import Sentence
 from emergence.datamodules.stream import TRAIN
 from emergence.errors import require

@@ -7,12 +7,12 @@ from tqdm import tqdm
 
 from emergence.analyzing import definitions
 from emergence.analyzing.subjects import Subject
-from emergence.callbacks.measurement import Measurement, check_metric
-from emergence.callbacks.metric import Summary
-from emergence.callbacks.recorder import Recorder
+from emergence.callbacks.measuring.measurement import Measurement, check_metric
+from emergence.callbacks.measuring.metric import Summary
 from emergence.errors import UserError, require, require_at_least
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism
+from emergence.run.logger import Recorder
 from emergence.run.table import Row
 
 SHOWN = 3

@@ -8,12 +8,13 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentParser, Namespace
 
-from emergence.arguments import allow_plugins, expand, fill_seeds, instantiate, parse
-from emergence.callbacks.metric import Metric
+from emergence.callbacks.measuring.metric import Metric
+from emergence.config.arguments import allow_plugins, expand, instantiate, parse
+from emergence.config.cli import metric_names
+from emergence.core.exports import import_all
+from emergence.core.settings import fill_seeds
 from emergence.datamodules.stream import Stream
 from emergence.errors import UserError, require
-from emergence.exports import import_all
-from emergence.fitting.cli import metric_names
 from emergence.run.folder import RunFolder
 
 

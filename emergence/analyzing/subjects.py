@@ -5,17 +5,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from emergence.analyzing.settings import Settings, build, run_stream
-from emergence.arguments import expand
-from emergence.callbacks.schedule import Schedule
-from emergence.datamodules.natural.encoder import Encoder
+from emergence.config.arguments import expand
+from emergence.datamodules.files.encoder import Encoder
 from emergence.errors import UserError, require
-from emergence.lightning_modules.huggingface.families import FAMILIES
-from emergence.lightning_modules.huggingface.network import HuggingFace
-from emergence.lightning_modules.huggingface.pretrained import read_config
-from emergence.lightning_modules.huggingface.revisions import Published
+from emergence.lightning_modules.adapters.huggingface.families import FAMILIES
+from emergence.lightning_modules.adapters.huggingface.network import HuggingFace
+from emergence.lightning_modules.adapters.huggingface.pretrained import read_config
+from emergence.lightning_modules.adapters.huggingface.revisions import Published
 from emergence.lightning_modules.loading import load_snapshot
 from emergence.lightning_modules.model import Model
 from emergence.run.folder import RunFolder
+from emergence.run.schedule import Schedule
 
 CONTEXT = 128
 """For a published model, unless the command line gives another."""

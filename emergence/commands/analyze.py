@@ -4,8 +4,8 @@ import argparse
 from contextlib import ExitStack
 
 from emergence.errors import UserError, require, require_at_least
-from emergence.onset_table import onset_table
 from emergence.run.folder import RunFolder
+from emergence.run.onset_table import onset_table
 
 MORE = """\
 as in emergence fit:
@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> None:
     from emergence.analyzing.backlog import Backlog, choose_device
     from emergence.analyzing.settings import trust
     from emergence.analyzing.subjects import default_folder, open_model, open_run
-    from emergence.lightning_modules.huggingface.revisions import Published
+    from emergence.lightning_modules.adapters.huggingface.revisions import Published
 
     device, folder, published = choose_device(options.device), RunFolder(options.source), None
     if folder.exists():

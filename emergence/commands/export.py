@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from emergence.datamodules.natural.hub import import_extra
+from emergence.datamodules.files.hub import import_extra
 from emergence.run.folder import RunFolder
 
 
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> None:
     import_extra()
     # These import torch, which --help does without.
     from emergence.analyzing.settings import run_stream, trust
-    from emergence.lightning_modules.huggingface.export import export
+    from emergence.lightning_modules.adapters.huggingface.export import export
     from emergence.lightning_modules.loading import load_model
 
     trust(options.trust)

@@ -8,14 +8,14 @@ from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 
-from emergence import signals
+from emergence.config.cli import FitCLI
+from emergence.core import signals
 from emergence.errors import UserError, require
-from emergence.fitting.allocation import Allocation, allocate, first_process
-from emergence.fitting.cli import FitCLI
-from emergence.fitting.training import Training
-from emergence.onset_table import onset_table
 from emergence.run.folder import RunFolder
+from emergence.run.onset_table import onset_table
 from emergence.run.resuming import check_can_load, check_same_config, count_start, is_finished
+from emergence.training.allocation import Allocation, allocate, first_process
+from emergence.training.training import Training
 
 HANDED_DOWN = "EMERGENCE_RANK_RUN_DIR"
 """Tells the ranks that Lightning starts on this machine which default folder was chosen."""

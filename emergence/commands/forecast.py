@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> None:
     require_at_least(1, **{"--batch_size": sizes[0], "--context": sizes[1]})
     require(max(sizes) <= 10**9, "a size is above the limit of a billion")
     # These import SciPy, which --help does without.
-    from emergence.law import PUBLISHED
+    from emergence.reporting.law import PUBLISHED
     from emergence.reporting.laws import SCORE, swept_laws
     from emergence.reporting.runs import group, read_runs
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from jsonargparse import ArgumentParser
 
-from emergence.arguments import allow_plugins, expand, fill_seeds, instantiate, parse
+from emergence.config.arguments import allow_plugins, expand, instantiate, parse
+from emergence.core.exports import import_all
+from emergence.core.settings import fill_seeds
 from emergence.datamodules.description import describe, oracle_losses
 from emergence.datamodules.statistics import TOKENS
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
-from emergence.exports import import_all
 
 MAX_TOKENS = 1 << 24
 

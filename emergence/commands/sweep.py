@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from emergence import signals
+from emergence.core import signals
 from emergence.errors import require, require_at_least
 from emergence.sweeping.processes import Sharing
 

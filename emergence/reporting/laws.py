@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from emergence.errors import UserError, require
-from emergence.law import PUBLISHED, Fit, fit_law, held_out_onsets
+from emergence.reporting.law import PUBLISHED, Fit, fit_law, held_out_onsets
 from emergence.reporting.runs import Condition, Run, describe
 from emergence.reporting.sheets import Row, Sheet
 

@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from emergence.core.settings import short_names
 from emergence.errors import require
 from emergence.onsets import Curves, Mechanism, Onset, Stages
 from emergence.run.folder import RunFolder
 from emergence.run.resuming import deciding_settings
-from emergence.sweeping.cells import short_names
 
 MAX_RUNS = 20_000
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from matplotlib import rc_context
 
+from emergence.core.atomic import replacing
 from emergence.onsets import Mechanism
 from emergence.reporting import curves, maps, page, sheets
 from emergence.reporting.charts import STYLE, Chart
 from emergence.reporting.laws import SweptLaw, law_sheet
 from emergence.reporting.sheets import Found, Sheet
-from emergence.run.atomic import replacing
 
 LISTING = ".written"
 """The files of the last report, so that a figure which no longer applies does not linger."""

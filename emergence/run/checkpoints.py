@@ -5,8 +5,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from emergence.core.atomic import PARTIAL, sync, write_text
 from emergence.errors import require
-from emergence.run.atomic import PARTIAL, sync, write_text
 
 STATE = "state.ckpt"
 MANIFEST = "manifest.json"

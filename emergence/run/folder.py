@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import yaml
 
-from emergence.arguments import read_config
+from emergence.core.arrays import load_arrays, save_arrays
+from emergence.core.atomic import PARTIAL, write_text
+from emergence.core.yaml_files import read_config
 from emergence.errors import UserError, require
 from emergence.onsets import Mechanism, Stages
-from emergence.run.arrays import load_arrays, save_arrays
-from emergence.run.atomic import PARTIAL, write_text
 from emergence.run.checkpoints import Checkpoints
 from emergence.run.provenance import provenance
 from emergence.run.table import Table

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from emergence.arguments import fill_seeds, flatten
+from emergence.core.settings import fill_seeds, flatten
 from emergence.errors import require
 from emergence.run.checkpoints import Checkpoint
 from emergence.run.folder import RunFolder

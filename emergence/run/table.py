@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from emergence.core.atomic import replacing
 from emergence.errors import UserError
-from emergence.run.atomic import replacing
 
 
 class Row(NamedTuple):

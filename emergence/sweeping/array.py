@@ -11,8 +11,8 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from emergence.core.atomic import write_text
 from emergence.errors import require
-from emergence.run.atomic import write_text
 from emergence.sweeping.folder import Manifest, SweepFolder
 
 NAME = "emergence-sweep"

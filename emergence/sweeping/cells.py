@@ -11,7 +11,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from emergence.arguments import SHIPPED, expand, find_config, flatten, read_config
+from emergence.config.arguments import SHIPPED, expand, find_config
+from emergence.core.settings import flatten, short_names
+from emergence.core.yaml_files import read_config
 from emergence.errors import UserError, require
 
 KEYS = ("base", "set", "grid", "cells", "seeds", "scores")
@@ -115,18 +117,6 @@ def _cells(content: dict, home: Path, overrides: list[str], count: int | None) -
     name, times = Counter(cell.name for cell in cells).most_common(1)[0]
     require(times == 1, f"it asks for {name} more than once")
     return cells
-
-
-def short_names(names: list[str]) -> dict[str, str]:
-    """The fewest last parts of each dotted name that tell it from the others."""
-
-    def shorten(name: str) -> str:
-        parts = name.split(".")
-        endings = (".".join(parts[start:]) for start in reversed(range(len(parts))))
-        others = [f".{other}" for other in names if other != name]
-        return next((e for e in endings if not any(o.endswith(f".{e}") for o in others)), name)
-
-    return {name: shorten(name) for name in names}
 
 
 def _settings(given: Any, where: str) -> dict[str, Any]:

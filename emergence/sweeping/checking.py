@@ -4,15 +4,15 @@ import json
 from functools import partial
 from typing import Any
 
-from emergence import signals
+from emergence.config.cli import FitCLI
+from emergence.core import signals
 from emergence.errors import UserError, require
-from emergence.fitting.allocation import allocate
-from emergence.fitting.cli import FitCLI
-from emergence.fitting.training import Training
 from emergence.run.resuming import check_same_config, deciding_settings, is_finished
 from emergence.sweeping.cells import Cell
 from emergence.sweeping.folder import SweepFolder
 from emergence.sweeping.processes import Slot, forked
+from emergence.training.allocation import allocate
+from emergence.training.training import Training
 
 Config = dict[str, Any]
 

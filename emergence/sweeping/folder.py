@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
+from emergence.core.atomic import write_text
 from emergence.errors import UserError, require
-from emergence.run.atomic import write_text
 from emergence.run.folder import RunFolder
 from emergence.run.resuming import is_finished
 from emergence.sweeping.cells import Cell

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from emergence import signals
+from emergence.core import signals
 from emergence.sweeping.array import queued_tasks
 from emergence.sweeping.cells import Sweep
 from emergence.sweeping.folder import Entry, SweepFolder

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
-from emergence import signals
+from emergence.core import signals
 from emergence.errors import require
 
 Job = TypeVar("Job")

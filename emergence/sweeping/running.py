@@ -11,10 +11,10 @@ import numba
 import torch
 import yaml
 
-from emergence import signals
 from emergence.__main__ import main as command
-from emergence.exports import import_all
-from emergence.run.atomic import write_text
+from emergence.core import signals
+from emergence.core.atomic import write_text
+from emergence.core.exports import import_all
 from emergence.sweeping.folder import SweepFolder
 from emergence.sweeping.processes import Slot, forked
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import yaml
 
-from emergence.callbacks import recorder
-from emergence.callbacks.measurement import Measurement
+from emergence.callbacks.measuring.measurement import Measurement
 from emergence.commands.analyze import main
+from emergence.core.arrays import load_arrays
 from emergence.errors import UserError
 from emergence.lightning_modules import load_model
-from emergence.run.arrays import load_arrays
+from emergence.run import logger as recorder
 from emergence.run.folder import RunFolder
 from tests.runs import Job, board, fit, needs_deepspeed
 

@@ -9,7 +9,7 @@ from emergence.commands.analyze import main
 from emergence.datamodules import Stream, Text
 from emergence.errors import UserError
 from emergence.lightning_modules import load_model
-from emergence.lightning_modules.huggingface.revisions import parse_revisions
+from emergence.lightning_modules.adapters.huggingface.revisions import parse_revisions
 from emergence.run.folder import RunFolder
 from tests.tiny_hub import save_tiny
 

@@ -6,7 +6,7 @@ from emergence.commands.export import main
 from emergence.datamodules import Grammar, Stream, Text
 from emergence.errors import UserError
 from emergence.lightning_modules import Transformer, load_model
-from emergence.lightning_modules.huggingface.export import export
+from emergence.lightning_modules.adapters.huggingface.export import export
 from emergence.run.folder import RunFolder
 from tests.runs import fit
 from tests.tiny_hub import save_tokenizer

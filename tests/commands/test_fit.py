@@ -10,12 +10,12 @@ import pytest
 import torch
 import yaml
 
-from emergence.arguments import SHIPPED
 from emergence.commands.fit import main
+from emergence.config.arguments import SHIPPED
+from emergence.core.arrays import load_arrays
 from emergence.datamodules import Documents, Stream
 from emergence.errors import UserError
 from emergence.lightning_modules import load_model
-from emergence.run.arrays import load_arrays
 from emergence.run.folder import RunFolder
 from tests.runs import TINY, Job, assert_identical, board, fit
 

@@ -1,6 +1,6 @@
 import pytest
 
-from emergence.fitting.cli import FitCLI
+from emergence.config.cli import FitCLI
 
 PUBLISHED_WEIGHTS, PUBLISHED_ROWS, WIDTH = 17_299_200, 1003, 256
 

@@ -1,9 +1,10 @@
 import pytest
 import yaml
 
-from emergence.arguments import SHIPPED, read_config
 from emergence.commands.fit import main
-from emergence.fitting.cli import FitCLI
+from emergence.config.arguments import SHIPPED
+from emergence.config.cli import FitCLI
+from emergence.core.yaml_files import read_config
 from emergence.run.folder import RunFolder
 from emergence.sweeping.cells import read_sweep
 from tests.cases.syntax import PAIRS

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from emergence.callbacks import Metric
-from emergence.exports import import_all
+from emergence.core.exports import import_all
 from emergence.lightning_modules import load_model
 from emergence.run.folder import RunFolder
 from tests.runs import TINY, Job, assert_close, fit, needs_deepspeed

@@ -1,6 +1,6 @@
 import pytest
 
-from emergence.arguments import SHIPPED
+from emergence.config.arguments import SHIPPED
 from emergence.errors import UserError
 from emergence.sweeping.array import same_resources
 from emergence.sweeping.cells import read_sweep

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from emergence.callbacks.measurement import evaluate
+from emergence.callbacks.measuring.measurement import evaluate
 from emergence.callbacks.metrics.acceptance import Acceptance
 from emergence.datamodules import Documents, Grammar, Stream
 from emergence.errors import UserError

@@ -8,8 +8,8 @@ from emergence.callbacks import ContextPatching, evaluate
 from emergence.datamodules import Documents, HashedNgrams, Stream
 from emergence.errors import UserError
 from emergence.lightning_modules import Transformer
-from emergence.lightning_modules.constructions.bigram_circuit import bigram_circuit
-from emergence.lightning_modules.constructions.ngram_circuit import ngram_circuit
+from emergence.lightning_modules.networks.constructions.bigram_circuit import bigram_circuit
+from emergence.lightning_modules.networks.constructions.ngram_circuit import ngram_circuit
 
 STREAM = Stream(Documents(context=16, subjects=20, verbs=20, objects=20, connectors=2))
 METRIC = ContextPatching(prompts=64)

@@ -8,8 +8,8 @@ from emergence.callbacks import FunctionVector, evaluate
 from emergence.datamodules import Documents, Stream, Tasks
 from emergence.errors import UserError
 from emergence.lightning_modules import Transformer
-from emergence.lightning_modules.constructions.task_circuit import task_circuit
 from emergence.lightning_modules.model import seeded
+from emergence.lightning_modules.networks.constructions.task_circuit import task_circuit
 
 LANGUAGE = Tasks(tasks=4)
 STREAM = Stream(LANGUAGE)

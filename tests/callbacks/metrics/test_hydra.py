@@ -3,14 +3,14 @@ import pytest
 import torch
 
 from emergence.callbacks import Hydra, evaluate
+from emergence.callbacks.measuring.prompts import Prompts
 from emergence.callbacks.metrics.hydra import direct_effects, reading_direction
-from emergence.callbacks.prompts import Prompts
 from emergence.datamodules import Documents, Stream
 from emergence.errors import UserError
 from emergence.lightning_modules import Transformer
-from emergence.lightning_modules.constructions.backup_circuit import backup_circuit
-from emergence.lightning_modules.constructions.bigram_circuit import bigram_circuit
 from emergence.lightning_modules.model import seeded
+from emergence.lightning_modules.networks.constructions.backup_circuit import backup_circuit
+from emergence.lightning_modules.networks.constructions.bigram_circuit import bigram_circuit
 
 LANGUAGE = Documents(context=12, subjects=6, verbs=6, objects=6, connectors=2)
 STREAM = Stream(LANGUAGE)

@@ -7,7 +7,7 @@ from emergence.callbacks.metrics.induction_order import decoy_prompts
 from emergence.datamodules import Documents, Stream
 from emergence.errors import UserError
 from emergence.lightning_modules import Transformer
-from emergence.lightning_modules.constructions.ngram_circuit import ngram_circuit
+from emergence.lightning_modules.networks.constructions.ngram_circuit import ngram_circuit
 
 STREAM = Stream(Documents(context=66, subjects=12, verbs=12, objects=12, connectors=2))
 

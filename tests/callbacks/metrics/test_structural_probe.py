@@ -6,10 +6,10 @@ import torch
 from scipy.stats import spearmanr
 
 from emergence.callbacks import StructuralProbe, evaluate
-from emergence.callbacks.measurement import Measurement
+from emergence.callbacks.measuring.measurement import Measurement
+from emergence.callbacks.measuring.syntax import distances
+from emergence.callbacks.measuring.syntax.word_vectors import layer_vectors
 from emergence.callbacks.metrics import structural_probe
-from emergence.callbacks.syntax import distances
-from emergence.callbacks.syntax.word_vectors import layer_vectors
 from emergence.datamodules import Balancer, Documents, FilteredTree, Grammar, Pairs, Stream
 from emergence.datamodules.sentences import Sentence, choose_sentences
 from emergence.errors import UserError

@@ -7,7 +7,7 @@ from emergence.callbacks import ValidMass, evaluate
 from emergence.datamodules import Documents, HashedNgrams, Stream, Tasks
 from emergence.errors import UserError
 from emergence.lightning_modules import Transformer
-from emergence.lightning_modules.constructions.bigram_circuit import bigram_circuit
+from emergence.lightning_modules.networks.constructions.bigram_circuit import bigram_circuit
 
 LANGUAGE = Documents(context=48, subjects=6, verbs=6, objects=6, connectors=2, inversion=0)
 CLASSES = LANGUAGE.word_classes()

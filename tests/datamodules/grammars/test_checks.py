@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from emergence.datamodules.grammars import listing, nltk_rules
+from emergence.datamodules.files import listing, nltk_rules
 from emergence.errors import UserError
 
 DOUBLING = "\n".join(f"A{n} -> A{n + 1} A{n + 1}" for n in range(1100)) + "\nA1100 -> "

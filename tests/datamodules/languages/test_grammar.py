@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from emergence.commands import fit, inspect
+from emergence.core.arrays import load_arrays, save_arrays
 from emergence.datamodules import Grammar, Stream
 from emergence.errors import UserError
-from emergence.run.arrays import load_arrays, save_arrays
 from emergence.run.folder import RunFolder
-from tests.datamodules.grammars.test_files import PUBLIC
+from tests.datamodules.files.test_grammars import PUBLIC
 
 TEXT = "S -> 'a' S [0.25] | 'b' [0.75]\n"
 SMALL = [

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from emergence.datamodules import Pairs, Stream, pair_files
+from emergence.core.arrays import load_arrays, save_arrays
+from emergence.datamodules import Pairs, Stream
 from emergence.datamodules.examples import IGNORED
-from emergence.datamodules.pair_files import read_pairs
+from emergence.datamodules.files import pairs as pair_files
+from emergence.datamodules.files.pairs import read_pairs
 from emergence.errors import UserError
-from emergence.run.arrays import load_arrays, save_arrays
 from tests.cases.syntax import PAIRS
 
 CLEAN = [(["a", "é"], ["f", "(", "x", ",", "y", ")"]), (['"', "b", '"'], ["z"])]

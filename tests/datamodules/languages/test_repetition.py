@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from emergence.datamodules import Repetition, Stream
-from emergence.datamodules.languages import repetition
+from emergence.datamodules.languages.repetition import language as repetition
 from emergence.datamodules.statistics import measure_repeats
 from emergence.errors import UserError
 

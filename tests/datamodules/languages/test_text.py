@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from emergence.datamodules import Stream, Text
 from emergence.datamodules.examples import IGNORED
-from emergence.datamodules.natural import token_file
-from emergence.datamodules.natural.encoder import Encoder
+from emergence.datamodules.files import token_file
+from emergence.datamodules.files.encoder import Encoder
 from emergence.errors import UserError
 from tests.runs import assert_identical, fit
 from tests.tiny_hub import WORDS, save_tokenizer

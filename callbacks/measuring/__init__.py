@@ -1,0 +1,1 @@
+"""The `Metric` contract, and the code that several metrics share."""

@@ -1,1 +1,0 @@
-"""Transition matrices and the samplers over them, for `Markov` and `Repetition`."""

@@ -1,0 +1,87 @@
+"""A Hugging Face tokenizer, in a form that a run folder can keep and that imports no torch."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from emergence.datamodules.files.hub import import_extra, load_tokenizer
+from emergence.errors import UserError, require
+
+NO_ROW = "<not in the vocabulary>"
+"""The unknown word of an exported tokenizer. It has the last id, and no row in the model."""
+
+
+@dataclass
+class Encoder:
+    """Text to ids.
+
+    Attributes:
+        definition: The content of a `tokenizer.json`.
+        roles: The special tokens, such as `eos_token`.
+    """
+
+    definition: str
+    roles: dict[str, str]
+
+    @classmethod
+    def load(cls, name: str) -> Self:
+        """The tokenizer of a hub name or a folder."""
+        tokenizer = load_tokenizer(name)
+        require(tokenizer.is_fast, f"{name} has no tokenizer.json; use a tokenizer that has one")
+        backend = tokenizer.backend_tokenizer
+        backend.no_truncation()
+        backend.no_padding()
+        roles = tokenizer.special_tokens_map.items()
+        return cls(backend.to_str(), {role: word for role, word in roles if isinstance(word, str)})
+
+    def dumps(self) -> bytes:
+        """All of it, for `loads`."""
+        return json.dumps([self.definition, self.roles], sort_keys=True).encode()
+
+    @classmethod
+    def loads(cls, dumped: bytes) -> Self:
+        """What `dumps` wrote."""
+        return cls(*json.loads(dumped))
+
+    @cached_property
+    def backend(self) -> Any:
+        """The `tokenizers.Tokenizer`."""
+        return import_extra("tokenizers").Tokenizer.from_str(self.definition)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The token of each id."""
+        names = {index: name for name, index in self.backend.get_vocab().items() if name != NO_ROW}
+        return [names.get(index, f"<unused {index}>") for index in range(max(names) + 1)]
+
+    @cached_property
+    def special(self) -> tuple[int, ...]:
+        """The ids that are not text."""
+        added = self.backend.get_added_tokens_decoder()
+        ids = {index for index, token in added.items() if token.special}
+        ids |= set(map(self.backend.token_to_id, self.roles.values()))
+        return tuple(sorted(index for index in ids if index < len(self.names)))
+
+    @property
+    def end(self) -> list[int]:
+        """What follows a document: the end token, or BERT's separator, if there is one."""
+        name = self.roles.get("eos_token") or self.roles.get("sep_token")
+        return [] if name is None else [self.backend.token_to_id(name)]
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids that the tokenizer puts before and after any input, such as [CLS] and [SEP]."""
+        encoding = self.backend.encode(self.names[-1])
+        inside = [place for place, owner in enumerate(encoding.sequence_ids) if owner is not None]
+        return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
+
+    def encode(self, texts: list[str], source: object) -> list[Any]:
+        """The unframed `tokenizers.Encoding` of each text, which came from `source`."""
+        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
+        if (unknown := self.backend.token_to_id(NO_ROW)) is not None:
+            for text, encoding in zip(texts, encodings, strict=True):
+                if unknown in encoding.ids:
+                    word = text[slice(*encoding.offsets[encoding.ids.index(unknown)])][:60]
+                    raise UserError(f"{source}: the model has no word {word!r}; remove it")
+        return encodings

@@ -1,0 +1,125 @@
+"""Text files as one array of ids on disk, made once and in a fixed amount of memory."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from tqdm import tqdm
+
+from emergence.core.atomic import PARTIAL, sync, write_text
+from emergence.core.cache import cache_folder
+from emergence.datamodules.files.encoder import Encoder
+from emergence.errors import UserError, require
+
+VERSION = 1
+BLOCK = 1 << 16
+"""Characters read at once."""
+
+SEPARATORS = {"file": None, "paragraph": "\n\n", "line": "\n"}
+_LAST_GAP = re.compile(r".*\S(?= \S)", re.DOTALL)
+
+
+def find_files(names: list[str]) -> list[Path]:
+    """The files themselves, and each folder's `.txt` files in order of name."""
+    files = []
+    for path in (Path(name).expanduser() for name in names):
+        found = sorted(path.rglob("*.txt")) if path.is_dir() else [path]
+        require(found, f"{path} holds no .txt file; name the files themselves")
+        require(found[0].is_file(), f"{found[0]}: no such file; check the path")
+        files += found
+    return files
+
+
+def tokenise(files: list[Path], documents: str, encoder: Encoder) -> str:
+    """Put the files' ids in the cache, unless they are there, and return their digest."""
+    stats = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    identity = hashlib.sha256(repr((VERSION, stats, documents)).encode() + encoder.dumps())
+    pointer = cache_folder("text") / f"{identity.hexdigest()[:32]}.txt"
+    with FileLock(pointer.with_suffix(".lock")):
+        if not (pointer.exists() and token_path(pointer.read_text()).exists()):
+            # One name, under the lock, so that a killed attempt leaves no second copy behind.
+            partial = pointer.with_suffix(PARTIAL)
+            try:
+                digest = _write(partial, files, SEPARATORS[documents], encoder)
+                sync(partial)
+                partial.replace(token_path(digest))
+            finally:
+                partial.unlink(missing_ok=True)
+            write_text(pointer, digest)
+        return pointer.read_text()
+
+
+def token_path(digest: str) -> Path:
+    """Where the ids with this digest are kept."""
+    return cache_folder("text") / f"{digest}.ids"
+
+
+@lru_cache(maxsize=8)
+def mapped(path: Path, words: int) -> np.ndarray:
+    """The ids, memory-mapped. The map is kept here, so that copying a language does not read it."""
+    return np.memmap(path, _dtype(words), mode="r")
+
+
+def _dtype(words: int) -> str:
+    return "<u2" if words <= 1 << 16 else "<u4"
+
+
+def _write(target: Path, files: list[Path], separator: str | None, encoder: Encoder) -> str:
+    digest, end = hashlib.sha256(), encoder.end
+    size = sum(path.stat().st_size for path in files)
+    bar = tqdm(desc="tokenising", total=size, unit="B", unit_scale=True, delay=2, mininterval=2)
+    with target.open("wb") as output, bar:
+        for path in files:
+            before = output.tell()
+            for pieces in _pieces(path, separator):
+                texts = [text for text, _ in pieces]
+                ids = chain.from_iterable(
+                    encoding.ids + end * ends
+                    for encoding, (_, ends) in zip(encoder.encode(texts, path), pieces, strict=True)
+                )
+                block = np.fromiter(ids, _dtype(len(encoder.names))).tobytes()
+                output.write(block)
+                digest.update(block)
+                bar.update(sum(len(text.encode()) for text in texts))
+            require(output.tell() > before, f"{path} holds no text; leave it out")
+    return digest.hexdigest()[:32]
+
+
+def _pieces(path: Path, separator: str | None) -> Iterator[list[tuple[str, bool]]]:
+    """Batches of text, each piece with whether it ends a document.
+
+    A long document is cut before a space between two words, where no token is split.
+    """
+    rest, begun = "", False
+    for block in chain(_blocks(path), [None]):
+        *lines, unfinished = (rest + (block or "")).split("\n")
+        text = "\n".join([*(line.rstrip(" \t") for line in lines), unfinished])
+        parts = text.split(separator) if separator else [text]
+        rest = "" if block is None else parts.pop()
+        pieces = []
+        for part in parts:
+            if (part := part.rstrip() if begun else part.strip()) or begun:
+                pieces.append((part, True))
+            begun = False
+        rest = rest if begun else rest.lstrip()
+        if len(rest) > BLOCK:
+            cut = gap.end() if (gap := _LAST_GAP.match(rest)) else len(rest) - 1
+            pieces.append((rest[:cut], False))
+            rest, begun = rest[cut:], True
+        yield pieces
+
+
+def _blocks(path: Path) -> Iterator[str]:
+    problem = f"{path} is not UTF-8 text; save it as UTF-8, uncompressed"
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            while block := file.read(BLOCK):
+                require("\0" not in block, problem)
+                yield block
+    except UnicodeDecodeError:
+        raise UserError(problem) from None

@@ -1,0 +1,1 @@
+"""Documents from a hierarchical PCFG, with flat or nested clauses."""

@@ -1,0 +1,1 @@
+"""Filtered binary trees, and belief propagation on them."""

@@ -1,0 +1,1 @@
+"""In-context Markov chains."""

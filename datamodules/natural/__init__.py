@@ -1,1 +1,0 @@
-"""The parts of `Text`: a tokenizer, and the files that it is applied to."""

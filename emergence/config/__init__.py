@@ -1,0 +1,1 @@
+"""Config files and command lines, parsed in one way for all commands."""

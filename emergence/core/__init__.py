@@ -1,0 +1,1 @@
+"""What every other package uses: signals, files, locks, the cache and settings."""

@@ -1,1 +1,0 @@
-"""What `emergence fit` is made of: its parser, its processes and its run."""

@@ -1,0 +1,9 @@
+from .adapters.huggingface.network import HuggingFace as HuggingFace
+from .language_model import LanguageModel as LanguageModel
+from .loading import load_model as load_model
+from .model import Model as Model
+from .networks.constructions.belief_network import BeliefNetwork as BeliefNetwork
+from .networks.constructions.bigram_counter import BigramCounter as BigramCounter
+from .networks.constructions.bracket_reader import BracketReader as BracketReader
+from .networks.constructions.minimal_model import MinimalModel as MinimalModel
+from .networks.transformer.network import Transformer as Transformer

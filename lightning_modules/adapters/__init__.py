@@ -1,0 +1,1 @@
+"""Other people's networks, behind the `Model` contract."""

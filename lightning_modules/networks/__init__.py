@@ -1,0 +1,1 @@
+"""Our own networks: the transformer, an LSTM and hand-set constructions."""

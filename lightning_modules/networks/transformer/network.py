@@ -1,0 +1,169 @@
+"""One network whose settings make it GPT-2, Llama, BERT or attention-only."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from emergence.datamodules.examples import Shape
+from emergence.errors import require, require_at_least
+from emergence.lightning_modules.model import FinalNorm, Model
+from emergence.lightning_modules.networks.transformer.block import Block, make_norm
+from emergence.lightning_modules.networks.transformer.linear import Linear, linear
+from emergence.lightning_modules.networks.transformer.positions import sinusoids
+from emergence.lightning_modules.sites import SITES, Trace
+
+Positions = Literal["learned", "sinusoidal", "rotary", "relative_keys", "offset_bias", "none"]
+
+
+@dataclass(eq=False, repr=False)
+class Transformer(Model):
+    """A transformer with read and write sites.
+
+    Args:
+        shape: The sizes that the data imposes.
+        layers: Blocks.
+        width: Of the residual stream.
+        heads: Attention heads in each block.
+        mlp: The MLP's activation; GPT-2 uses gelu_tanh, and none leaves attention only.
+        mlp_width: Hidden units; null is four times the width.
+        positions: How position is known: added to the embedding (learned, sinusoidal), or within
+            attention (rotary, a key for each offset, a bias for each head and offset).
+        causal: Whether a position sees only itself and earlier ones.
+        norm: LayerNorm, RMSNorm or none.
+        pre_norm: Normalise each sublayer's input and the final stream, not each sum.
+        bias: Whether linear maps and LayerNorms have biases. The unembedding never does.
+        tied: Unembed with the embedding.
+        dropout: On the embedding, the attention pattern and each sublayer's output.
+        weight_std: Draw linear maps from a normal law, those that write to the residual stream
+            scaled by 1/sqrt(2 layers), as in GPT-2; null keeps PyTorch's own initialisation.
+        embedding_std: Of the token and position embeddings.
+        offset_scale: Multiplies the offset bias, so that it learns faster.
+        rotary_base: Sets the slowest rotary frequency.
+        norm_epsilon: Added to the mean square in each norm.
+    """
+
+    shape: Shape
+    layers: int = 2
+    width: int = 64
+    heads: int = 4
+    mlp: Literal["gelu", "gelu_tanh", "relu", "swiglu", "none"] = "gelu"
+    mlp_width: int | None = None
+    positions: Positions = "learned"
+    causal: bool = True
+    norm: Literal["layer", "rms", "none"] = "layer"
+    pre_norm: bool = True
+    bias: bool = True
+    tied: bool = False
+    dropout: float = 0.0
+    weight_std: float | None = None
+    embedding_std: float = 1.0
+    offset_scale: float = 10.0
+    rotary_base: float = 10_000.0
+    norm_epsilon: float = 1e-5
+
+    def __post_init__(self) -> None:
+        self._check()
+        nn.Module.__init__(self)
+        shape = self.shape
+        # Parameters of this module, not of children: ZeRO-3 then holds them for the whole pass.
+        self.embedding = nn.Parameter(torch.randn(shape.inputs, self.width) * self.embedding_std)
+        if self.positions == "learned":
+            table = torch.randn(shape.context, self.width) * self.embedding_std
+            self.position_embedding = nn.Parameter(table)
+        self.blocks = nn.ModuleList(Block(self, layer) for layer in range(self.layers))
+        self.last_norm = make_norm(self) if self.pre_norm else nn.Identity()
+        if shape.root:
+            self.head = Linear(shape.context * self.width, shape.outputs)
+        elif not self.tied:
+            self.head = Linear(self.width, shape.outputs, bias=False)
+        if self.weight_std is not None:
+            self._draw_linear_maps(self.weight_std)
+
+    def _check(self) -> None:
+        require_at_least(
+            1, layers=self.layers, width=self.width, heads=self.heads, mlp_width=self.mlp_width
+        )
+        require_at_least(0, weight_std=self.weight_std, embedding_std=self.embedding_std)
+        require(0 <= self.dropout < 1, f"dropout is {self.dropout}; it must be from 0 to below 1")
+        require(
+            self.width % self.heads == 0,
+            f"width is {self.width}, which {self.heads} heads do not divide; "
+            "make the width a multiple of the number of heads",
+        )
+        require(
+            self.positions != "rotary" or self.width // self.heads % 2 == 0,
+            f"rotary positions need an even width / heads, not {self.width // self.heads}",
+        )
+
+    def _draw_linear_maps(self, std: float) -> None:
+        for name, module in self.named_modules():
+            if isinstance(module, nn.Linear):
+                scale = (2 * self.layers) ** -0.5 if name.endswith(".out") else 1.0
+                nn.init.normal_(module.weight, std=std * scale)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        absent = ("resid_mid", "mlp_out") if self.mlp == "none" else ()
+        return tuple(site for site in SITES if site not in absent)
+
+    @property
+    def device(self) -> torch.device:
+        return self.embedding.device
+
+    def traverse(
+        self, tokens: Tensor, trace: Trace, layers: range, allowed: Tensor | None, logits: bool
+    ) -> None:
+        length = tokens.shape[1]
+        stream = functional.embedding(tokens, self.embedding)
+        if self.positions == "learned":
+            stream = stream + self.position_embedding[:length]
+        if self.positions == "sinusoidal":
+            stream = stream + sinusoids(length, self.width, tokens.device).to(stream.dtype)
+        stream = functional.dropout(stream, self.dropout, self.training)
+        for layer in layers:
+            stream = self.blocks[layer](stream, trace, allowed)
+        if logits:
+            trace.logits = self._read_out(self.last_norm(stream))
+
+    def _read_out(self, stream: Tensor) -> Tensor:
+        if self.shape.root:
+            require(stream.shape[1] == self.shape.context, "a root head reads whole windows only")
+            return self.head(stream.flatten(1))[:, None]
+        return linear(stream, self.unembedding()) if self.tied else self.head(stream)
+
+    def output_projection(self, layer: int) -> Tensor:
+        weight = cast(Block, self.blocks[layer]).attention.out.weight
+        return weight.T.unflatten(0, (self.heads, -1))
+
+    def unembedding(self) -> Tensor:
+        require(not self.shape.root, "a model with a root head has no unembedding")
+        return self.embedding[: self.shape.outputs] if self.tied else self.head.weight
+
+    def final_norm(self) -> FinalNorm:
+        require(
+            self.pre_norm and self.norm != "none",
+            "this needs a pre-norm model with a final norm; set model.network.pre_norm and .norm",
+        )
+        gain, bias = cast(Tensor, self.last_norm.weight), getattr(self.last_norm, "bias", None)
+        return FinalNorm(gain, bias, self.norm_epsilon, centred=self.norm == "layer")
+
+    def flops_per_token(self) -> float:
+        readout = 6 * self.width * self.shape.outputs
+        if self.shape.root:  # its head is applied once a window
+            return super().flops_per_token() - readout * (self.shape.context - 1)
+        return super().flops_per_token() + readout * self.tied
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Weight decay applies to the matrices of linear maps alone."""
+        maps = {id(module.weight) for module in self.modules() if isinstance(module, nn.Linear)}
+        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        groups: list[dict[str, Any]] = [
+            {"params": [weight for weight in weights if id(weight) in maps]},
+            {"params": [weight for weight in weights if id(weight) not in maps], "weight_decay": 0},
+        ]
+        return [group for group in groups if group["params"]]
