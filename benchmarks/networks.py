@@ -101,7 +101,7 @@ def head_scores_vs_transformer_lens(options: Namespace) -> Result:
         ours, peer = _ours(style, options.device).eval(), _lens(style, options).eval()
 
         def run(chunk: Tensor, read: list[str]) -> Trace:
-            trace = Trace(read, range(ours.layers), read)
+            trace = Trace(ours.layer_sites, range(ours.layers), read)
             trace.logits, cache = peer.run_with_cache(chunk)
             for site, layer in product(read, range(ours.layers)):
                 trace.visit(site, layer, cache[f"blocks.{layer}.attn.hook_{site}"])

@@ -7,7 +7,7 @@ from typing import Any, cast
 from lightning import Callback, LightningModule, Trainer
 
 from emergence.callbacks.context import RunContext, ends_step
-from emergence.callbacks.measuring.measurement import Measurement, check_metric
+from emergence.callbacks.measuring.measurement import Measurement, prepare_metrics
 from emergence.callbacks.measuring.metric import Metric
 from emergence.core import signals
 from emergence.datamodules.stream import Stream
@@ -33,11 +33,7 @@ class Analysis(Callback):
         self.context = context
         self._places = {step: place for place, step in enumerate(context.steps)}
         self._replica = copy.deepcopy(network).eval().requires_grad_(False) if metrics else network
-        for name, metric in metrics.items():
-            check_metric(name, metric, stream, self._replica)
-        self._measurements = {
-            name: Measurement(metric, stream, self._replica) for name, metric in metrics.items()
-        }
+        self._measurements = prepare_metrics(metrics, stream, self._replica)
 
     def due(self, step: int) -> list[str]:
         """The metrics that are measured at this step."""
@@ -85,17 +81,10 @@ class Analysis(Callback):
 
     def _measure(self, trainer: Trainer, name: str, measurement: Measurement) -> None:
         """A signal ends this early: the checkpoint is already there, and a resume starts here."""
-        context, ranks, rows = self.context, self.context.ranks, {}
-        measurement.fit(self._replica)
-        for chunk in range(ranks.rank, measurement.chunks, ranks.count):
-            if not signals.received():
-                rows[chunk] = measurement.measure(self._replica, chunk)
-        context.stop = ranks.highest(signals.received())
-        if context.stop:
-            return
-        rows = {chunk: part for share in ranks.gather(rows) for chunk, part in share.items()}
-        if context.recorder:
-            summary = measurement.summarize([rows[chunk] for chunk in range(measurement.chunks)])
+        context = self.context
+        summary = measurement.share(self._replica, context.ranks)
+        context.stop = context.ranks.highest(signals.received())
+        if summary and context.recorder:
             if not context.figures:
                 summary.figures = {}
             context.recorder.summary(trainer.global_step, name, summary)

@@ -6,6 +6,7 @@ from typing import get_args
 
 import numpy as np
 
+from emergence.core.memory import require_memory
 from emergence.datamodules import objectives
 from emergence.datamodules.control import SAMPLE_TOKENS, Control, Twin
 from emergence.datamodules.counter_rng import make_key
@@ -16,6 +17,8 @@ from emergence.errors import require, require_at_least
 TRAIN = "train"
 MAX_TRAIN_SIZE = 200_000_000
 MAX_CONTEXT = 1 << 20
+CHECKED_TOKENS = 1 << 22
+"""Before more tokens than this are drawn at once, one window shows whether they can fit."""
 
 
 @dataclass
@@ -73,6 +76,14 @@ class Stream:
         # The mask token keeps its row, so that masked pretraining carries over.
         return Shape(words + 1, self.language.labels or 0, context, root=True)
 
+    def check_counts(self, **counts: int) -> None:
+        """Refuse any of the named numbers of examples that is below 1, or cannot fit in memory."""
+        require_at_least(1, **counts)
+        for name, count in counts.items():
+            # An example holds at least its inputs and its targets, at 8 bytes an id.
+            needed = 16 * count * self.language.context
+            require_memory(needed, f"{name} is {count:,}, which", f"lower {name} or the context")
+
     def key(self, *purpose: object) -> int:
         """The key of a random stream of its own, fixed by the sample seed."""
         return make_key("samples", self.seed or 0, *purpose)
@@ -96,7 +107,13 @@ class Stream:
         return windows
 
     def _draw(self, split: str, indices: np.ndarray) -> Windows:
-        return self.language.for_split(split).draw(self.key("windows", split), indices)
+        language, key = self.language.for_split(split), self.key("windows", split)
+        if len(indices) * language.context > CHECKED_TOKENS:
+            one = language.draw(key, indices[:1])
+            size = sum(array.nbytes for array in (one.tokens, *one.latents.values()))
+            what = f"{len(indices):,} windows of {language.context:,} tokens"
+            require_memory(len(indices) * size, what, "ask for fewer, or shorten the context")
+        return language.draw(key, indices)
 
     @cached_property
     def _twin(self) -> Twin:

@@ -9,6 +9,12 @@ import numpy as np
 Curves = Mapping[str, Mapping[int, float]]
 """Each logged name's value at each step."""
 
+NULL = "/null"
+"""A score's null is logged under the score's name with this suffix."""
+
+ERROR = "/standard_error"
+"""A score's standard error is logged under the score's name with this suffix."""
+
 MARGIN = 0.1
 """How far above its null a score must be."""
 
@@ -62,7 +68,7 @@ class Mechanism:
 
     def find(self, curves: Curves) -> list[Onset]:
         """The onset, unless the score was never logged."""
-        curve, null = curves.get(self.score, {}), curves.get(f"{self.score}/null", {})
+        curve, null = curves.get(self.score, {}), curves.get(self.score + NULL, {})
         steps = np.array([s for s in sorted(curve) if self.threshold is not None or s in null])
         if not len(steps):
             return []

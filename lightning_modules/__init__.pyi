@@ -1,4 +1,5 @@
 from .adapters.huggingface.network import HuggingFace as HuggingFace
+from .inputs import Inputs as Inputs
 from .language_model import LanguageModel as LanguageModel
 from .loading import load_model as load_model
 from .model import Model as Model
@@ -6,4 +7,5 @@ from .networks.constructions.belief_network import BeliefNetwork as BeliefNetwor
 from .networks.constructions.bigram_counter import BigramCounter as BigramCounter
 from .networks.constructions.bracket_reader import BracketReader as BracketReader
 from .networks.constructions.minimal_model import MinimalModel as MinimalModel
+from .networks.lstm import Lstm as Lstm
 from .networks.transformer.network import Transformer as Transformer

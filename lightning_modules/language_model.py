@@ -14,6 +14,7 @@ from emergence.datamodules.corpus import Batch
 from emergence.datamodules.counter_rng import make_key
 from emergence.datamodules.examples import Shape
 from emergence.errors import require, require_at_least
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model, reseed, seeded
 from emergence.lightning_modules.networks.transformer.network import Transformer
 from emergence.lightning_modules.transfer import freeze_all_but_head, take_weights
@@ -92,12 +93,12 @@ class LanguageModel(LightningModule):
         for group, rate in zip(trainer.optimizers[0].param_groups, self.full_rates, strict=True):
             group["lr"] = rate * factor
 
-    def forward(self, tokens: Tensor, prefix: Tensor | None = None) -> Tensor:
+    def forward(self, inputs: Tensor | Inputs) -> Tensor:
         """The logits."""
-        return self.network(tokens, prefix)
+        return self.network(inputs)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        logits = self(batch["inputs"], batch.get("prefix")).flatten(0, 1)
+        logits = self(Inputs.from_batch(batch)).flatten(0, 1)
         total = functional.cross_entropy(logits.float(), batch["targets"].ravel(), reduction="sum")
         ranks, targets = self.trainer.world_size, batch["step_targets"]
         if ranks > 1:

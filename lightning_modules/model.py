@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from emergence.datamodules.examples import Shape
 from emergence.errors import UserError, require
-from emergence.lightning_modules.sites import Address, Edit, Trace
+from emergence.lightning_modules.inputs import Inputs
+from emergence.lightning_modules.sites import SITES, Address, Edit, Trace
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,12 @@ class Model(nn.Module, ABC):
 
     Attributes:
         shape: The sizes that the data imposes.
-        layers: Blocks.
-        heads: Attention heads in each block.
-        width: Of the residual stream.
+        layers: The number of blocks.
+        heads: The number of attention heads in each block, or 0 if the model has none.
+        width: The size of the residual stream.
         causal: Whether a position sees only itself and earlier ones.
+        takes_mask: Whether a pass can be told which positions may attend to which. A model that
+            cannot reads a prefix in the same way as any other tokens.
     """
 
     shape: Shape
@@ -46,11 +49,26 @@ class Model(nn.Module, ABC):
     heads: int
     width: int
     causal: bool
+    takes_mask: bool = True
+
+    @abstractmethod
+    def layer_sites(self, layer: int) -> tuple[str, ...]:
+        """The sites of one layer."""
 
     @property
-    @abstractmethod
     def sites(self) -> tuple[str, ...]:
-        """The sites that this model has."""
+        """The sites that every layer has."""
+        declared = [self.layer_sites(layer) for layer in range(self.layers)]
+        return tuple(site for site in SITES if all(site in sites for sites in declared))
+
+    def require_sites(self, *sites: str) -> None:
+        """Raise a `UserError` that names those of the sites that some layer lacks."""
+        missing = [site for site in sites if site not in self.sites]
+        require(
+            not missing,
+            f"it needs the site{'s' if len(missing) > 1 else ''} {' and '.join(missing)} in "
+            f"every layer, and this {type(self).__name__} has {', '.join(self.sites) or 'none'}",
+        )
 
     @abstractmethod
     def traverse(
@@ -60,30 +78,29 @@ class Model(nn.Module, ABC):
 
     def run(
         self,
-        tokens: Tensor,
+        inputs: Tensor | Inputs,
         read: Address | Iterable[Address] = (),
         write: Mapping[Address, Edit] | None = None,
         *,
-        prefix: Tensor | None = None,
         allowed: Tensor | None = None,
         start: int = 0,
         stop: int | None = None,
         logits: bool = True,
     ) -> Trace:
-        """Run on tokens [batch, position], reading and replacing activations.
+        """Run the model, reading and replacing activations.
 
         Args:
-            tokens: Ids.
+            inputs: Token ids [batch, position], or `Inputs`.
             read: The sites to keep.
             write: Replacements for sites.
-            prefix: [batch]: in a causal model, this many leading tokens all see each other.
             allowed: Booleans [batch, query, key], true where attention is allowed. It narrows the
                 model's own mask, and a position may always attend to itself.
             start: The first layer to run; above 0, `write` must give its `resid_pre`.
             stop: The layer to stop before.
             logits: Whether to compute `logits`, when the last layer runs.
         """
-        length = tokens.shape[1]
+        inputs = inputs if isinstance(inputs, Inputs) else Inputs(inputs)
+        tokens, length = inputs.tokens, inputs.tokens.shape[1]
         require(
             length <= self.shape.context,
             f"the input has {length} tokens, but the model's context is {self.shape.context}",
@@ -97,8 +114,12 @@ class Model(nn.Module, ABC):
             start == 0 or ("resid_pre", start) in (write or {}),
             f"a pass that starts at layer {start} must write ('resid_pre', {start})",
         )
-        trace = Trace(self.sites, layers, read, write)
-        mask = self._mask(length, prefix, allowed)
+        require(
+            allowed is None or self.takes_mask,
+            f"this {type(self).__name__} cannot take an attention mask",
+        )
+        trace = Trace(self.layer_sites, layers, read, write)
+        mask = self._mask(length, inputs.prefix, allowed) if self.takes_mask else None
         self.traverse(tokens, trace, layers, mask, logits and layers.stop == self.layers)
         return trace
 
@@ -112,16 +133,16 @@ class Model(nn.Module, ABC):
             mask = mask | (keys < prefix[:, None, None])
         return mask if allowed is None else mask & (allowed | (keys == keys[:, None]))
 
-    def forward(self, tokens: Tensor, prefix: Tensor | None = None) -> Tensor:
+    def forward(self, inputs: Tensor | Inputs) -> Tensor:
         """The logits."""
-        return self.run(tokens, prefix=prefix).logits
+        return self.run(inputs).logits
 
     def output_projection(self, layer: int) -> Tensor:
-        """What takes each head's `z` into the residual stream: [head, head width, width]."""
+        """The map from each head's `z` to the residual stream: [head, head width, width]."""
         raise UserError(f"{type(self).__name__} has no output projections")
 
     def unembedding(self) -> Tensor:
-        """[output, width]."""
+        """The matrix that maps the final residual stream to logits: [output, width]."""
         raise UserError(f"{type(self).__name__} has no unembedding")
 
     def final_norm(self) -> FinalNorm:
@@ -132,8 +153,13 @@ class Model(nn.Module, ABC):
         """Groups for the optimiser. `lr_scale` in a group multiplies its rate."""
         return [{"params": [weight for weight in self.parameters() if weight.requires_grad]}]
 
+    def activations_per_token(self, on_cpu: bool) -> int:
+        """A lower bound on the numbers that a training pass keeps for each token that it reads."""
+        # The logits, their log-probabilities and the gradient of those are alive together.
+        return self.layers * self.width + (0 if self.shape.root else 3 * self.shape.outputs)
+
     def flops_per_token(self) -> float:
-        """Of a training step's matrix products, forward and back, with attention unmasked."""
+        """The FLOPs of a training step's matrix products, counting attention as unmasked."""
         maps = (m for m in self.modules() if not isinstance(m, nn.Embedding))
         weights = (getattr(module, "weight", None) for module in maps)
         products = sum(w.numel() for w in weights if w is not None and w.ndim == 2)
@@ -141,7 +167,7 @@ class Model(nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
-        """Where the weights are."""
+        """The device that holds the weights."""
         return next(iter(self.state_dict().values())).device
 
     def settings(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Named activation sites, and the record of one pass through them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -33,12 +33,12 @@ class Trace:
 
     def __init__(
         self,
-        sites: Iterable[str],
+        layer_sites: Callable[[int], Sequence[str]],
         layers: range,
         read: Address | Iterable[Address] = (),
         write: Mapping[Address, Edit] | None = None,
     ) -> None:
-        self._sites, self._layers = tuple(sites), layers
+        self._layer_sites, self._layers = layer_sites, layers
         single = isinstance(read, str) or (isinstance(read, tuple) and int in map(type, read))
         addresses: Iterable[Address] = [read] if single else read  # type: ignore[list-item, assignment]
         self._read = {place for address in addresses for place in self._places(address)}
@@ -51,18 +51,20 @@ class Trace:
 
     def _places(self, address: Address) -> list[tuple[str, int]]:
         site = address if isinstance(address, str) else address[0]
-        require(
-            site in self._sites,
-            f"this model has no site {site!r}; its sites are {', '.join(self._sites)}",
-        )
-        if isinstance(address, str):
-            return [(site, layer) for layer in self._layers]
-        require(
-            address[1] in self._layers,
-            f"layer {address[1]} is not among the layers run, "
-            f"{self._layers.start} to {self._layers.stop - 1}",
-        )
-        return [(site, int(address[1]))]
+        layers = list(self._layers) if isinstance(address, str) else [int(address[1])]
+        for layer in layers:
+            require(
+                layer in self._layers,
+                f"layer {layer} is not among the layers run, "
+                f"{self._layers.start} to {self._layers.stop - 1}",
+            )
+            sites = self._layer_sites(layer)
+            require(
+                site in sites,
+                f"this model has no site {site!r} in layer {layer}; "
+                f"that layer has {', '.join(sites) or 'none'}",
+            )
+        return [(site, layer) for layer in layers]
 
     def touches(self, site: str, layer: int) -> bool:
         """Whether the site is read or written, so that a model must compute it."""

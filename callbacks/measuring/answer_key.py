@@ -1,4 +1,4 @@
-"""Held-out examples with their oracles' answers, and the marking of a model against them."""
+"""Held-out examples with their oracles' answers, against which a model is scored."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -8,8 +8,10 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from emergence.callbacks.measuring.metric import Rows, Summary
+from emergence.callbacks.measuring.metric import Chunk, Rows, Summary
+from emergence.callbacks.measuring.standard_errors import ratio_error
 from emergence.datamodules.examples import IGNORED, Examples
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
 
 RANKED_PAIRS = 1 << 16
@@ -32,8 +34,8 @@ class AnswerKey:
         rng: Picks the probabilities to rank, where there are too many.
 
     Attributes:
-        inputs: What `mark` takes a chunk of.
-        facts: Scalars that do not depend on the model.
+        inputs: The inputs, of which `score` takes a chunk.
+        constants: The scalars that do not depend on the model.
     """
 
     def __init__(
@@ -53,11 +55,10 @@ class AnswerKey:
         picks = np.array(
             [rng.choice(slots * outputs, pairs, replace=False) for _ in range(windows)]
         )
-        arrays = {"tokens": examples.inputs, "positions": positions, "targets": targets}
+        arrays = {"positions": positions, "targets": targets}
         arrays |= {f"answers/{name}": rows for name, rows in answers.items()} | {"picks": picks}
-        if "prefix" in examples.windows.latents:
-            arrays["prefix"] = examples.windows.latents["prefix"]
-        self.inputs = {name: torch.as_tensor(rows) for name, rows in arrays.items()}
+        self.inputs: Chunk = {name: torch.as_tensor(rows) for name, rows in arrays.items()}
+        self.inputs["inputs"] = Inputs.from_examples(examples)
         self._scored = torch.as_tensor(scored)
         self._known = torch.as_tensor(scored & (targets != IGNORED))
         self._picked = np.take_along_axis(scored, picks // outputs, axis=1)
@@ -67,54 +68,61 @@ class AnswerKey:
         }
         self._ranks = {name: _unit_ranks(values) for name, values in picked.items()}
         self._reference = picked[best]
-        self.facts = self._facts()
+        self.constants = self._constants()
         guess = torch.full((windows, slots, outputs), -np.log(outputs), dtype=torch.float64)
         self._nulls = self._means(self._compare(guess, self.inputs))
 
-    def _facts(self) -> dict[str, float]:
-        laws = {name: self.inputs[f"answers/{name}"] for name in self.names}
-        facts = {"positions": float(self._scored.sum())}
+    def _constants(self) -> dict[str, float]:
+        distributions = {name: self.inputs[f"answers/{name}"] for name in self.names}
+        constants = {"positions": float(self._scored.sum())}
         if self._known.any():
-            for name, law in laws.items():
-                for score, rows in _against_truth(law.log(), self.inputs["targets"]).items():
-                    facts[f"{score}/{name}"] = float(rows[self._known].mean())
+            for name, distribution in distributions.items():
+                for score, rows in _against_truth(
+                    distribution.log(), self.inputs["targets"]
+                ).items():
+                    constants[f"{score}/{name}"] = float(rows[self._known].mean())
         sources = [self.best, *(name for name in self.names if name not in self.stages)]
         gaps = [(source, name) for source in sources for name in self.stages if name != source]
         for source, name in dict.fromkeys([*gaps, *pairwise(reversed(self.stages))]):
-            gap = _divergence(laws[source], laws[name].log())
-            facts[f"gap/{source}/{name}"] = float(gap[self._scored].mean())
+            gap = _divergence(distributions[source], distributions[name].log())
+            constants[f"gap/{source}/{name}"] = float(gap[self._scored].mean())
         # An oracle of another distribution may rule out what happens in this one.
-        return {name: value for name, value in facts.items() if np.isfinite(value)}
+        return {name: value for name, value in constants.items() if np.isfinite(value)}
 
-    def mark(self, model: Model, inputs: Rows) -> Rows:
+    def score(self, model: Model, inputs: Chunk) -> Rows:
         """Score the model on a chunk of `inputs`."""
-        logits = model(inputs["tokens"], inputs.get("prefix"))
+        logits = model(inputs["inputs"])
         asked = logits.take_along_dim(inputs["positions"][..., None], dim=1)
         return self._compare(asked.double().log_softmax(-1), inputs)
 
-    def _compare(self, logs: Tensor, inputs: Rows) -> Rows:
-        rows, choice = _against_truth(logs, inputs["targets"]), _choice(logs)
+    def _compare(self, log_probs: Tensor, inputs: Chunk) -> Rows:
+        rows, choice = _against_truth(log_probs, inputs["targets"]), _choice(log_probs)
         for name in self.names:
-            law = inputs[f"answers/{name}"]
-            rows[f"kl/{name}"] = _divergence(law, logs)
-            rows[f"agreement/{name}"] = (choice * _likeliest(law)).sum(-1)
-        return {**rows, "probabilities": logs.flatten(1).gather(1, inputs["picks"]).exp()}
+            distribution = inputs[f"answers/{name}"]
+            rows[f"kl/{name}"] = _divergence(distribution, log_probs)
+            rows[f"agreement/{name}"] = (choice * _likeliest(distribution)).sum(-1)
+        return {**rows, "probabilities": log_probs.flatten(1).gather(1, inputs["picks"]).exp()}
+
+    def _slots(self) -> dict[str, Tensor]:
+        """The slots over which each score is averaged, [window, slot]."""
+        compared = [f"{score}/{name}" for score in ("kl", "agreement") for name in self.names]
+        against_truth = ["loss", "accuracy"] if self._known.any() else []
+        return dict.fromkeys(compared, self._scored) | dict.fromkeys(against_truth, self._known)
 
     def _means(self, rows: Rows) -> dict[str, float]:
-        compared = [f"{score}/{name}" for score in ("kl", "agreement") for name in self.names]
-        means = {name: float(rows[name][self._scored].mean()) for name in compared}
-        if self._known.any():
-            means |= {name: float(rows[name][self._known].mean()) for name in ("loss", "accuracy")}
+        means = {name: float(rows[name][slots].mean()) for name, slots in self._slots().items()}
         distances = np.array([means[f"kl/{name}"] for name in self.stages])
         if np.isfinite(distances.min()):
             means["stage"] = float(distances.argmin())
         return means
 
     def summarize(self, rows: Rows) -> Summary:
-        """The results, from the marks of all windows."""
+        """The results, from the scores of all windows."""
         summary = Summary(scalars=self._means(rows))
         summary.nulls = {name: self._nulls[name] for name in summary.scalars}
-        summary.scalars |= self.facts
+        summary.scalars |= self.constants
+        for name, slots in self._slots().items():
+            summary.errors[name] = ratio_error(rows[name].where(slots, 0).sum(1), slots.sum(1))
         probabilities = rows["probabilities"].numpy()[self._picked]
         ranks = _unit_ranks(probabilities)
         for name, other in self._ranks.items():
@@ -129,26 +137,26 @@ class AnswerKey:
         return summary
 
 
-def _divergence(law: Tensor, logs: Tensor) -> Tensor:
-    """KL(law ‖ exp(logs)) over the last axis, with 0 log 0 = 0."""
-    return torch.where(law > 0, law * (law.log() - logs), 0).sum(-1)
+def _divergence(distribution: Tensor, log_probs: Tensor) -> Tensor:
+    """KL(distribution ‖ exp(log_probs)) over the last axis, with 0 log 0 = 0."""
+    return torch.where(distribution > 0, distribution * (distribution.log() - log_probs), 0).sum(-1)
 
 
-def _likeliest(law: Tensor) -> Tensor:
-    return law >= law.amax(-1, keepdim=True) * (1 - TIE)
+def _likeliest(distribution: Tensor) -> Tensor:
+    return distribution >= distribution.amax(-1, keepdim=True) * (1 - TIE)
 
 
-def _choice(logs: Tensor) -> Tensor:
-    """The law of the argmax, with ties broken at random."""
-    likeliest = _likeliest(logs.exp()).double()
+def _choice(log_probs: Tensor) -> Tensor:
+    """The distribution of the argmax, with ties broken at random."""
+    likeliest = _likeliest(log_probs.exp()).double()
     return likeliest / likeliest.sum(-1, keepdim=True)
 
 
-def _against_truth(logs: Tensor, targets: Tensor) -> Rows:
+def _against_truth(log_probs: Tensor, targets: Tensor) -> Rows:
     truth = targets.clamp(min=0)[..., None]
     return {
-        "loss": -logs.gather(-1, truth)[..., 0],
-        "accuracy": _choice(logs).gather(-1, truth)[..., 0],
+        "loss": -log_probs.gather(-1, truth)[..., 0],
+        "accuracy": _choice(log_probs).gather(-1, truth)[..., 0],
     }
 
 

@@ -1,32 +1,63 @@
-"""Run a metric on a model: in fixed chunks, so that the result does not depend on who ran which."""
+"""Run a metric on a model, in fixed chunks, so that the result is the same on any ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.standard_errors import bootstrap_errors
+from emergence.core import signals
+from emergence.core.ranks import Ranks
 from emergence.datamodules.stream import Stream
 from emergence.errors import UserError, require_at_least
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model, seeded
+from emergence.run.table import check_metric_name
 
 
 @contextmanager
 def _isolated(model: Model, *purpose: int) -> Iterator[None]:
-    """No gradients, no autocast, and random numbers that leave training's alone."""
+    """Turn off gradients and autocast, and draw random numbers apart from training's."""
     device = model.device
-    with torch.no_grad(), torch.autocast(device.type, enabled=False), seeded(sum(purpose), device):
+    # Lightning validates in inference mode, in which a probe could not be fitted.
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast(device.type, enabled=False),
+        seeded(sum(purpose), device),
+    ):
         yield
 
 
-def check_metric(name: str, metric: Metric, stream: Stream, model: Model) -> None:
-    """Refuse a metric that cannot apply, and say how to remove it."""
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Say which metric was refused, and how to remove it."""
     try:
-        require_at_least(1, chunk=metric.chunk, stride=metric.stride)
-        with _isolated(model):
-            metric.check(stream, model)
+        yield
     except UserError as error:
         raise UserError(f"metrics.{name}: {error} (--metrics.{name}=null removes it)") from None
+    except MemoryError as error:
+        raise UserError(f"metrics.{name}: {error}; measure fewer examples") from None
+
+
+def prepare_metrics(
+    metrics: Mapping[str, Metric], stream: Stream, model: Model
+) -> dict[str, "Measurement"]:
+    """Check every metric, and only then build their inputs, which can take minutes."""
+    for name, metric in metrics.items():
+        check_metric_name(name)
+        with _naming(name), _isolated(model):
+            require_at_least(1, chunk=metric.chunk, stride=metric.stride)
+            metric.check(stream, model)
+    measurements = {}
+    for name, metric in metrics.items():
+        with _naming(name):
+            measurements[name] = Measurement(metric, stream, model)
+    return measurements
 
 
 class Measurement:
@@ -36,33 +67,70 @@ class Measurement:
         self.metric = metric
         with _isolated(model):
             inputs = metric.prepare(stream, model)
-        self.inputs = {name: torch.as_tensor(rows) for name, rows in inputs.items()}
-        self.chunks = -(-len(next(iter(self.inputs.values()))) // metric.chunk)
-
-    def fit(self, model: Model) -> None:
-        """Let the metric learn from this step's model."""
-        with _isolated(model):
-            self.metric.fit(model)
-
-    def measure(self, model: Model, chunk: int) -> Rows:
-        """One chunk's rows, on the CPU."""
-        part = slice(chunk * self.metric.chunk, (chunk + 1) * self.metric.chunk)
-        inputs = {name: rows[part].to(model.device) for name, rows in self.inputs.items()}
-        with _isolated(model, 1, chunk):
-            rows = self.metric.measure(model, inputs)
-        # A copy, since a view would keep its whole activation alive.
-        return {name: tensor.to("cpu", copy=True) for name, tensor in rows.items()}
-
-    def summarize(self, chunks: list[Rows]) -> Summary:
-        """The results, from all chunks in order."""
-        rows = {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
-        with torch.no_grad(), seeded(0):
-            return self.metric.summarize(rows)
+        self._inputs = {
+            name: rows if isinstance(rows, Inputs) else torch.as_tensor(rows)
+            for name, rows in inputs.items()
+        }
+        self._chunks = -(-len(next(iter(self._inputs.values()))) // metric.chunk)
 
     def __call__(self, model: Model) -> Summary:
         """Measure in this process alone."""
-        self.fit(model)
-        return self.summarize([self.measure(model, chunk) for chunk in range(self.chunks)])
+        fitted = self._fit(model)
+        chunks = [self._measure(model, chunk, fitted) for chunk in range(self._chunks)]
+        return self._summarize(chunks, fitted)
+
+    def share(self, model: Model, ranks: Ranks) -> Summary | None:
+        """Measure with the chunks shared among the ranks, all of which must call this.
+
+        Returns:
+            The results on rank 0. Other ranks get None, and so does rank 0 if any rank received a
+            signal to stop, which ends the work early.
+        """
+        fitted, rows = self._fit(model), {}
+        for chunk in range(ranks.rank, self._chunks, ranks.count):
+            if not signals.received():
+                rows[chunk] = self._measure(model, chunk, fitted)
+        rows = {chunk: part for share in ranks.gather(rows) for chunk, part in share.items()}
+        if len(rows) < self._chunks:
+            return None
+        return self._summarize([rows[chunk] for chunk in range(self._chunks)], fitted)
+
+    def _fit(self, model: Model) -> tuple[Any, ...]:
+        """The further arguments of `measure` and `summarize`: what `fit` returned, if anything."""
+        with _isolated(model):
+            fitted = self.metric.fit(model)
+        return () if fitted is None else (fitted,)
+
+    def _measure(self, model: Model, chunk: int, fitted: tuple[Any, ...]) -> Rows:
+        """One chunk's rows, on the CPU."""
+        part = slice(chunk * self.metric.chunk, (chunk + 1) * self.metric.chunk)
+        with _isolated(model, 1, chunk):
+            inputs = {name: rows[part].to(model.device) for name, rows in self._inputs.items()}
+            rows = self.metric.measure(model, inputs, *fitted)
+            # A copy, since a view would keep its whole activation alive.
+            return {name: tensor.to("cpu", copy=True) for name, tensor in rows.items()}
+
+    def _summarize(self, chunks: list[Rows], fitted: tuple[Any, ...]) -> Summary:
+        def score(rows: Mapping[str, Tensor]) -> Mapping[str, float]:
+            return self.metric.scores(rows, *fitted)
+
+        def all_rows() -> Rows:
+            return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+        with torch.inference_mode(False), torch.no_grad(), seeded(0):
+            summary = self.metric.summarize(all_rows(), *fitted)
+            lacking = {
+                name: value
+                for name, value in summary.scalars.items()
+                if name in summary.nulls and name not in summary.errors
+            }
+            errors = summary.errors
+            if lacking and self.metric.resamples:
+                errors = errors | bootstrap_errors(
+                    score, all_rows(), lacking, self.metric.resamples
+                )
+        summary.errors = {name: error for name, error in errors.items() if np.isfinite(error)}
+        return summary
 
 
 def evaluate(metric: Metric, stream: Stream, model: Model) -> Summary:

@@ -3,20 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from emergence.datamodules.stream import Stream
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
-from emergence.onsets import Mechanism, Stages
+from emergence.onsets import ERROR, NULL, Mechanism, Stages
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Rows = dict[str, Tensor]
 """Named tensors whose first axis is the example."""
+
+Chunk = dict[str, Any]
+"""Some examples of what `prepare` returned: each array as a tensor, and `Inputs` as `Inputs`."""
 
 
 @dataclass
@@ -29,6 +33,8 @@ class Summary:
         arrays: For `metrics/`.
         figures: For TensorBoard, drawn only when called.
         texts: For TensorBoard, shown as they are.
+        errors: The standard error of the scalar of the same name; `NAME/standard_error`. A scalar
+            that has a null and no error here gets one by resampling the examples.
     """
 
     scalars: dict[str, float] = field(default_factory=dict)
@@ -36,6 +42,16 @@ class Summary:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     figures: dict[str, Callable[[], "Figure"]] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+
+    def logged(self, metric: str) -> dict[str, float]:
+        """The scalars, nulls and errors under the names that they are logged by."""
+        parts = {"": self.scalars, NULL: self.nulls, ERROR: self.errors}
+        return {
+            f"{metric}/{name}{suffix}": float(value)
+            for suffix, values in parts.items()
+            for name, value in values.items()
+        }
 
 
 class Metric(ABC):
@@ -48,34 +64,50 @@ class Metric(ABC):
     Attributes:
         chunk: Examples in a call of `measure`, which bounds its memory.
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
+        version: Raise it when the same settings come to give other values. A run never joins the
+            values of two versions.
+        resamples: How many resamples of the examples give the standard errors; 0 for none.
     """
 
     chunk: int = 32
     stride: int = 1
+    version: ClassVar[int] = 1
+    resamples: ClassVar[int] = 100
 
     def check(self, stream: Stream, model: Model) -> None:  # noqa: B027
         """Raise a `UserError` if the metric cannot apply. Nothing has been written yet."""
 
     @abstractmethod
-    def prepare(self, stream: Stream, model: Model) -> Mapping[str, np.ndarray | Tensor]:
+    def prepare(self, stream: Stream, model: Model) -> Mapping[str, np.ndarray | Tensor | Inputs]:
         """Build the fixed held-out inputs, one row an example.
 
         The model's weights are those of no step in particular: for a null, use `model.untrained()`.
         """
 
-    def fit(self, model: Model) -> None:  # noqa: B027
-        """Learn what `measure` needs from this step's model, such as a probe.
+    def fit(self, model: Model) -> Any:  # noqa: B027
+        """Learn from this step's model, such as by fitting a probe, and return the result.
 
-        The result must not depend on earlier calls: a resumed run does not repeat them.
+        Unless the result is None, `measure`, `summarize` and `scores` get it as a last argument.
+        Keep nothing on `self`: one metric may serve several models, and a resumed run does not
+        repeat the earlier calls.
         """
 
     @abstractmethod
-    def measure(self, model: Model, inputs: Rows) -> Rows:
+    def measure(self, model: Model, inputs: Chunk, *fitted: Any, **unused: Any) -> Rows:
         """Score a chunk of the inputs, one row an example."""
 
     @abstractmethod
-    def summarize(self, rows: Rows) -> Summary:
+    def summarize(self, rows: Rows, *fitted: Any, **unused: Any) -> Summary:
         """Turn the rows of all examples, on the CPU and in order, into results."""
+
+    def scores(
+        self, rows: Mapping[str, Tensor], *fitted: Any, **unused: Any
+    ) -> Mapping[str, float]:
+        """The scalars of a resample of the rows. Override this where `summarize` is slow."""
+        try:
+            return self.summarize(dict(rows), *fitted).scalars
+        except Exception:  # A resample may lack what the whole sample has, such as both classes.
+            return {}
 
     def onsets(self) -> list[Mechanism | Stages]:
         """The scalars whose onsets a run reports. Called after `prepare`."""

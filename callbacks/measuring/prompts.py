@@ -41,6 +41,9 @@ class Prompts(NamedTuple):
         start: int = 0,
     ) -> tuple[Tensor, Trace]:
         """The logits at each prompt's end, [batch, output], and what else was read."""
+        if not {"resid_pre", "resid_post"} <= set(model.sites):
+            trace = model.run(self.tokens, read, write, start=start)
+            return self.at_last(trace.logits), trace
         final = ("resid_post", model.layers - 1)
         trace = model.run(self.tokens, [*read, final], write, start=start, logits=False)
         return read_out(model, self.at_last(trace[final])), trace
@@ -54,12 +57,12 @@ def pad(prompts: Sequence[Sequence[int]]) -> Prompts:
     return Prompts(torch.as_tensor(tokens), torch.tensor([len(prompt) - 1 for prompt in prompts]))
 
 
-def read_out(model: Model, stream: Tensor) -> Tensor:
+def read_out(model: Model, residual: Tensor) -> Tensor:
     """The logits of final residual vectors [batch, width], by a pass of one token."""
     last = model.layers - 1
-    tokens = torch.zeros(len(stream), 1, dtype=torch.long, device=stream.device)
+    tokens = torch.zeros(len(residual), 1, dtype=torch.long, device=residual.device)
     write: dict[Address, Edit] = {
-        (site, last): stream[:, None] for site in ("resid_pre", "resid_post")
+        (site, last): residual[:, None] for site in ("resid_pre", "resid_post")
     }
     return model.run(tokens, write=write, start=last).logits[:, 0]
 

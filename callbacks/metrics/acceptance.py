@@ -1,12 +1,14 @@
 """The share of a model's own samples that its grammar accepts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.prompts import require_next_token
 from emergence.datamodules.languages.grammar import Grammar
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
@@ -37,12 +39,10 @@ class Acceptance(Metric):
     stride: int = 1
 
     def check(self, stream: Stream, model: Model) -> None:
-        require_at_least(1, samples=self.samples, length=self.length)
+        require_at_least(1, length=self.length)
+        stream.check_counts(samples=self.samples)
         require(isinstance(stream.language, Grammar), "it needs the language Grammar")
-        require(
-            model.causal and stream.objective == "next_token",
-            "it needs a causal model that predicts the next token",
-        )
+        require_next_token(stream, model)
         require(
             model.shape.outputs == stream.shape.outputs,
             f"the model has {model.shape.outputs} outputs, and the grammar {stream.shape.outputs}",
@@ -79,8 +79,8 @@ class Acceptance(Metric):
                 going = going[possible(tokens[going])]
             if not len(going):
                 break
-            laws = predict(tokens[going, :position])
-            tokens[going, position] = _invert(laws, draws[going, position])
+            distributions = predict(tokens[going, :position])
+            tokens[going, position] = _invert(distributions, draws[going, position])
             going = going[tokens[going, position] != end]
         accepted = possible(tokens)
         return {"tokens": tokens, "accepted": accepted, "whole": accepted & (tokens == end).any(1)}
@@ -93,6 +93,9 @@ class Acceptance(Metric):
         rows = self._sample(inputs["draws"].cpu().numpy(), predict)
         return {name: torch.as_tensor(values) for name, values in rows.items()}
 
+    def scores(self, rows: Mapping[str, Tensor]) -> dict[str, float]:
+        return {name: float(rows[name].double().mean()) for name in self._nulls}
+
     def summarize(self, rows: Rows) -> Summary:
         shown = zip(rows["tokens"][:_SHOWN].numpy(), rows["accepted"], strict=False)
         lines = [
@@ -100,7 +103,7 @@ class Acceptance(Metric):
             for row, accepted in shown
         ]
         return Summary(
-            scalars={name: float(rows[name].double().mean()) for name in self._nulls},
+            scalars=self.scores(rows),
             nulls=self._nulls,
             texts={"samples": "\n".join(lines)},
         )

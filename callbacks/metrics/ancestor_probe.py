@@ -13,7 +13,7 @@ from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.datamodules.languages.filtered_tree.language import FilteredTree
 from emergence.datamodules.stream import Stream
-from emergence.errors import UserError, require, require_at_least
+from emergence.errors import UserError, require_at_least
 from emergence.lightning_modules.model import Model, seeded
 from emergence.onsets import Mechanism, Stages
 
@@ -84,9 +84,10 @@ class AncestorProbe(Metric):
         return tree
 
     def check(self, stream: Stream, model: Model) -> None:
-        require_at_least(1, fit_windows=self.fit_windows, windows=self.windows, steps=self.steps)
+        stream.check_counts(fit_windows=self.fit_windows, windows=self.windows)
+        require_at_least(1, steps=self.steps)
         require_at_least(0, hidden=self.hidden)
-        require("resid_post" in model.sites, "it needs a residual stream")
+        model.require_sites("resid_post")
         self._tree(stream)
 
     def prepare(self, stream: Stream, model: Model) -> Rows:
@@ -98,7 +99,7 @@ class AncestorProbe(Metric):
 
         commonest = np.array([np.bincount(symbols + 1).argmax() - 1 for symbols in nodes.T])
         places, truth = inputs["positions"].numpy(), inputs["ancestors"].numpy()
-        self._facts = {}
+        self._constants = {}
         for index, height in enumerate(self._heights):
             beliefs = tree.node_posterior(inputs["tokens"].numpy(), tree.depth - height)
             guesses = {
@@ -106,11 +107,13 @@ class AncestorProbe(Metric):
                 "exact": np.take_along_axis(beliefs.argmax(-1), places >> height, axis=1),
             }
             for name, guess in guesses.items():
-                self._facts[f"{name}/height{height}"] = float(np.mean(guess == truth[..., index]))
+                self._constants[f"{name}/height{height}"] = float(
+                    np.mean(guess == truth[..., index])
+                )
 
         twin = model.untrained()
-        self.fit(twin)
-        hits = [self.measure(twin, part)["hits"] for part in self._chunks(inputs, twin)]
+        probes = self.fit(twin)
+        hits = [self.measure(twin, part, probes)["hits"] for part in self._chunks(inputs, twin)]
         self._untrained = torch.cat(hits).mean(0).cpu().numpy()
         return inputs
 
@@ -132,10 +135,10 @@ class AncestorProbe(Metric):
         for parts in zip(*(rows.split(self.chunk) for rows in inputs.values()), strict=True):
             yield {name: part.to(model.device) for name, part in zip(inputs, parts, strict=True)}
 
-    def fit(self, model: Model) -> None:
+    def fit(self, model: Model) -> Probes:
         vectors = torch.cat([_vectors(model, part) for part in self._chunks(self._training, model)])
         ancestors = self._training["ancestors"].flatten(0, 1).to(model.device)
-        with seeded(0), torch.inference_mode(False), torch.enable_grad():
+        with seeded(0), torch.enable_grad():
             probes = Probes(vectors, len(self._heights), self.hidden, self._symbols).to(
                 model.device
             )
@@ -147,16 +150,16 @@ class AncestorProbe(Metric):
                 functional.cross_entropy(probes(vectors[batch]), truth).backward()
                 optimizer.step()
                 schedule.step()
-        self._probes = probes.requires_grad_(False)
+        return probes.requires_grad_(False)
 
-    def measure(self, model: Model, inputs: Rows) -> Rows:
-        logits = self._probes(_vectors(model, inputs))
+    def measure(self, model: Model, inputs: Rows, probes: Probes) -> Rows:
+        logits = probes(_vectors(model, inputs))
         guesses = logits.argmax(1).unflatten(0, inputs["positions"].shape)
         return {"hits": (guesses == inputs["ancestors"][:, :, None]).double().mean(1)}
 
-    def summarize(self, rows: Rows) -> Summary:
+    def summarize(self, rows: Rows, probes: Probes) -> Summary:
         accuracy = rows["hits"].mean(0).numpy()
-        summary = Summary(scalars=dict(self._facts))
+        summary = Summary(scalars=dict(self._constants))
         for height, scores, controls in zip(
             self._heights, accuracy.T, self._untrained.T, strict=True
         ):
@@ -165,7 +168,9 @@ class AncestorProbe(Metric):
                 results[f"layer{layer}/height{height}"] = pair
             for name, (score, control) in results.items():
                 summary.scalars |= {name: float(score), f"untrained/{name}": float(control)}
-                summary.nulls[name] = max(float(control), self._facts[f"majority/height{height}"])
+                summary.nulls[name] = max(
+                    float(control), self._constants[f"majority/height{height}"]
+                )
         # Columns are heights, so one that has no ancestor stays blank.
         tables = np.full((2, len(accuracy), self._heights[-1] + 1), np.nan)
         tables[..., self._heights] = accuracy, self._untrained
@@ -179,6 +184,6 @@ class AncestorProbe(Metric):
 
 def _vectors(model: Model, inputs: Rows) -> Tensor:
     """Each layer's output at the probed positions, [window × position, layer, width]."""
-    stream = model.run(inputs["tokens"], read="resid_post", logits=False)["resid_post"]
-    probed = stream.transpose(1, 2).take_along_dim(inputs["positions"][..., None, None], dim=1)
+    residual = model.run(inputs["tokens"], read="resid_post", logits=False)["resid_post"]
+    probed = residual.transpose(1, 2).take_along_dim(inputs["positions"][..., None, None], dim=1)
     return probed.flatten(0, 1)

@@ -1,5 +1,6 @@
 """How far up the tree attention reaches, after Garnier-Brun et al. (arXiv 2408.15138)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.datamodules.languages.filtered_tree.language import FilteredTree
 from emergence.datamodules.stream import Stream
-from emergence.errors import require, require_at_least
+from emergence.errors import require
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
@@ -38,10 +39,10 @@ class AttentionHeight(Metric):
     stride: int = 1
 
     def check(self, stream: Stream, model: Model) -> None:
-        require_at_least(1, windows=self.windows)
+        stream.check_counts(windows=self.windows)
         require(isinstance(stream.language, FilteredTree), "it needs the language FilteredTree")
         require(stream.language.context <= 2**MAX_DEPTH, f"it takes a depth up to {MAX_DEPTH}")
-        require("pattern" in model.sites, "it needs attention heads")
+        model.require_sites("pattern")
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
         length = stream.language.context
@@ -69,13 +70,18 @@ class AttentionHeight(Metric):
             maps.append(functional.avg_pool2d(pattern.mean(2), pool) * pool)
         return {"mass": torch.cat(masses), "maps": torch.cat(maps)}
 
+    def scores(self, rows: Mapping[str, Tensor]) -> dict[str, float]:
+        mass, scores = rows["mass"].mean(0).numpy().mean(1), {}
+        for height, by_layer in enumerate(mass.T):
+            scores[f"height{height}"] = float(by_layer.max())
+            scores |= {f"layer{at}/height{height}": float(of) for at, of in enumerate(by_layer)}
+        return scores
+
     def summarize(self, rows: Rows) -> Summary:
         by_head, maps = rows["mass"].mean(0).numpy(), rows["maps"].mean(0).numpy()
-        mass, summary = by_head.mean(1), Summary(arrays={"mass": by_head, "maps": maps})
-        for height, null in enumerate(self._uniform):
-            scores = {f"layer{at}/height{height}": row[height] for at, row in enumerate(mass)}
-            for name, score in {f"height{height}": mass[:, height].max(), **scores}.items():
-                summary.scalars[name], summary.nulls[name] = float(score), null
+        mass, scores = by_head.mean(1), self.scores(rows)
+        nulls = {name: self._uniform[int(name.rpartition("height")[2])] for name in scores}
+        summary = Summary(scores, nulls, arrays={"mass": by_head, "maps": maps})
         panels = {f"layer {layer}": pattern for layer, pattern in enumerate(maps)}
         shares = {"model": mass, "uniform attention": np.tile(self._uniform, (len(mass), 1))}
         summary.figures = {

@@ -11,7 +11,7 @@ from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import Prompts, hits, require_next_token, words
 from emergence.datamodules.language import Language
 from emergence.datamodules.stream import Stream
-from emergence.errors import require, require_at_least
+from emergence.errors import require
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
@@ -37,8 +37,9 @@ class ContextPatching(Metric):
     chunk: int = 64
 
     def check(self, stream: Stream, model: Model) -> None:
-        require_at_least(1, prompts=self.prompts)
+        stream.check_counts(prompts=self.prompts)
         require_next_token(stream, model)
+        model.require_sites("resid_post")
         require(model.layers > 1, "it needs two layers or more: the last is not patched")
         require(
             stream.language.context >= CLAUSE + CUE, f"it needs a context of {CLAUSE + CUE} tokens"
@@ -50,18 +51,17 @@ class ContextPatching(Metric):
         self._choosing = _draw(stream.language, rng, self.prompts)["same"]
         return _draw(stream.language, rng, self.prompts)
 
-    def fit(self, model: Model) -> None:
+    def fit(self, model: Model) -> int:
         """Choose the layer by accuracy, and then by logit."""
         chunks = self._choosing.to(model.device).split(self.chunk)
         totals = torch.cat([_gains(model, chunk, chunk) for chunk in chunks]).sum(0)
-        self._layer = max(range(model.layers - 1), key=lambda layer: totals[layer].tolist())
+        return max(range(model.layers - 1), key=lambda layer: totals[layer].tolist())
 
-    def measure(self, model: Model, inputs: Rows) -> Rows:
+    def measure(self, model: Model, inputs: Rows, layer: int) -> Rows:
         return {name: _gains(model, inputs["same"], inputs[name]) for name in DONORS}
 
-    def summarize(self, rows: Rows) -> Summary:
+    def summarize(self, rows: Rows, layer: int) -> Summary:
         same, other_answer, other_cue = (rows[name].double().mean(0).numpy() for name in DONORS)
-        layer = self._layer
         null = np.maximum(other_answer[layer], 0).tolist()
         curves = {"same": same[:, 1], "other answer": other_answer[:, 1]}
         curves["other cue"] = other_cue[:, 1]

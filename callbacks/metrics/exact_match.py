@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.prompts import require_next_token
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.languages.pairs import END, Pairs
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
@@ -37,10 +39,7 @@ class ExactMatch(Metric):
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(1, pairs=self.pairs)
         require(isinstance(stream.language, Pairs), "it needs the language Pairs")
-        require(
-            model.causal and stream.objective == "next_token",
-            "it needs a causal model that predicts the next token",
-        )
+        require_next_token(stream, model)
         assert isinstance(stream.language, Pairs)
         stream.language.members(self.split)
 
@@ -67,7 +66,7 @@ class ExactMatch(Metric):
             torch.as_tensor(array, device=model.device)
             for array in (windows.tokens[:, :end], targets[:, :end], prefix)
         )
-        right = model(tokens, prefixes).argmax(-1) == wanted
+        right = model(Inputs(tokens, prefixes)).argmax(-1) == wanted
         return {"right": right.sum(1), "tokens": (wanted != IGNORED).sum(1)}
 
     def summarize(self, rows: Rows) -> Summary:

@@ -21,6 +21,23 @@ NULL_DRAWS = 7
 """Each null is a mean over this many vectors, or over all other tasks if those are fewer."""
 
 
+@dataclass(frozen=True)
+class TaskVectors:
+    """The function vectors of one model.
+
+    Attributes:
+        vectors: [task, width].
+        layer: The layer after which they are added.
+        effects: Each head's average indirect effect, [layer, head].
+        chosen: Which heads are summed, [layer, head].
+    """
+
+    vectors: Tensor
+    layer: int
+    effects: Tensor
+    chosen: Tensor
+
+
 @dataclass
 class FunctionVector(Metric):
     """Whether a few heads' mean output on a task's prompts makes a bare query follow that task.
@@ -47,9 +64,10 @@ class FunctionVector(Metric):
 
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(2, shots=self.shots)
-        require_at_least(1, prompts=self.prompts, shuffled_prompts=self.shuffled_prompts)
+        stream.check_counts(prompts=self.prompts, shuffled_prompts=self.shuffled_prompts)
         require_at_least(1, queries=self.queries, heads=self.heads)
         require_next_token(stream, model)
+        model.require_sites("resid_pre", "z", "resid_post")
         fewest = min(_source(stream).pair_counts())
         require(
             fewest > self.shots,
@@ -59,7 +77,6 @@ class FunctionVector(Metric):
             (self.heads or 0) <= model.layers * model.heads,
             f"heads is {self.heads}, but the model has {model.layers * model.heads}",
         )
-        require("z" in model.sites, "it needs attention heads")
         model.output_projection(0)
         longest = max(rows["tokens"].shape[1] for rows in self._draw(stream).values())
         require(
@@ -112,25 +129,26 @@ class FunctionVector(Metric):
             tokens, last, task, answer = (tensor.to(model.device) for tensor in part)
             yield Prompts(tokens[:, : int(last.max()) + 1], last), task, answer
 
-    def fit(self, model: Model) -> None:
+    def fit(self, model: Model) -> TaskVectors:
         """Build each task's vector, and choose the layer after which it is added."""
         means = self._mean_outputs(model)
-        self._effects = self._indirect_effects(model, means)
-        count = self.heads or max(1, min(10, self._effects.numel() // 4))
-        ranks = self._effects.flatten().argsort(descending=True, stable=True).argsort()
-        self._chosen = (ranks < count).view_as(self._effects)
-        self._vectors = means.new_zeros(self._tasks, model.width)
-        for layer, chosen in enumerate(self._chosen):
-            projection = model.output_projection(layer)[chosen]
-            self._vectors += torch.einsum("thd,hdw->tw", means[:, layer, chosen], projection)
+        effects = self._indirect_effects(model, means)
+        count = self.heads or max(1, min(10, effects.numel() // 4))
+        ranks = effects.flatten().argsort(descending=True, stable=True).argsort()
+        chosen = (ranks < count).view_as(effects)
+        vectors = means.new_zeros(self._tasks, model.width)
+        for layer, heads in enumerate(chosen):
+            projection = model.output_projection(layer)[heads]
+            vectors += torch.einsum("thd,hdw->tw", means[:, layer, heads], projection)
         totals = torch.zeros(model.layers, 2, device=model.device)
         for prompts, task, answer in self._chunks("choosing", model):
             for layer in range(model.layers):
-                logits = _steered(model, prompts, layer, self._vectors[task])
+                logits = _steered(model, prompts, layer, vectors[task])
                 totals[layer, 0] += hits(logits, answer).sum()
                 totals[layer, 1] += _probability(logits, answer).sum()
         # The most hits win, and the answers' probability breaks a tie.
-        self._layer = max(range(model.layers), key=lambda layer: totals[layer].tolist())
+        best = max(range(model.layers), key=lambda layer: totals[layer].tolist())
+        return TaskVectors(vectors, best, effects, chosen)
 
     def _mean_outputs(self, model: Model) -> Tensor:
         """Each task's mean `z` at the last position, [task, layer, head, head width]."""
@@ -159,40 +177,40 @@ class FunctionVector(Metric):
                 total[layer, head] += (_probability(logits, answer) - before).sum()
         return total / (self._tasks * self.shuffled_prompts)
 
-    def measure(self, model: Model, inputs: Rows) -> Rows:
+    def measure(self, model: Model, inputs: Rows, fitted: TaskVectors) -> Rows:
         prompts = Prompts(inputs["tokens"], inputs["last"])
         task, answer = inputs["task"], inputs["answer"]
         zero_shot = hits(prompts.run(model)[0], answer)
 
-        def gain(vectors: Tensor, layer: int = self._layer) -> Tensor:
+        def gain(vectors: Tensor, layer: int = fitted.layer) -> Tensor:
             return hits(_steered(model, prompts, layer, vectors[task]), answer) - zero_shot
 
         few_shot = Prompts(inputs["few_shot_tokens"], inputs["few_shot_last"])
-        random = self._directions.to(model.device) * self._vectors.norm(dim=-1, keepdim=True)
+        random = self._directions.to(model.device) * fitted.vectors.norm(dim=-1, keepdim=True)
         rows = {
             "zero_shot_accuracy": zero_shot,
             "few_shot_accuracy": hits(few_shot.run(model)[0], answer),
-            "by_layer": torch.stack([gain(self._vectors, n) for n in range(model.layers)], 1),
+            "by_layer": torch.stack([gain(fitted.vectors, n) for n in range(model.layers)], 1),
             "random": torch.stack([gain(vectors) for vectors in random], 1),
         }
         if shifts := range(1, min(self._tasks, NULL_DRAWS + 1)):
-            rows["other_task"] = torch.stack([gain(self._vectors.roll(n, 0)) for n in shifts], 1)
+            rows["other_task"] = torch.stack([gain(fitted.vectors.roll(n, 0)) for n in shifts], 1)
         return rows
 
-    def summarize(self, rows: Rows) -> Summary:
+    def summarize(self, rows: Rows, fitted: TaskVectors) -> Summary:
         by_layer = rows["by_layer"].double().mean(0).numpy()
         scalars = {name: float(rows[name].double().mean()) for name in rows if name != "by_layer"}
         null = max(0.0, scalars["random"], scalars.get("other_task", 0.0))
-        effects = self._effects.cpu().numpy()
+        effects = fitted.effects.cpu().numpy()
         curves = {"task's vector": by_layer, "null": np.full_like(by_layer, null)}
         return Summary(
-            scalars={"score": float(by_layer[self._layer]), **scalars, "layer": self._layer},
+            scalars={"score": float(by_layer[fitted.layer]), **scalars, "layer": fitted.layer},
             nulls={"score": null, "few_shot_accuracy": scalars["zero_shot_accuracy"]},
             arrays={
                 "score_by_layer": by_layer,
                 "indirect_effect": effects,
-                "heads": self._chosen.cpu().numpy(),
-                "vectors": self._vectors.cpu().numpy(),
+                "heads": fitted.chosen.cpu().numpy(),
+                "vectors": fitted.vectors.cpu().numpy(),
             },
             figures={
                 "heads": lambda: heat_maps({"indirect effect": effects}, "head", "layer", None),

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
-from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.metric import Chunk, Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import Prompts, read_out
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
 from emergence.lightning_modules.sites import Address, Edit, Trace
 from emergence.onsets import Mechanism, Stages
@@ -21,20 +22,22 @@ LEAST_SPREAD = 1e-4
 """In logits. A loss that varies less than this across prompts is rounding, and has no slope."""
 
 
-def reading_direction(model: Model, stream: Tensor) -> Tensor:
-    """What each vector added to the final streams [batch, width] is worth in the top token's
-    centred logit, with the final norm's divisor held at its value for these streams.
+def reading_direction(model: Model, residual: Tensor) -> Tensor:
+    """The direction in which the final residual vectors [batch, width] raise the top logit.
+
+    A vector's dot product with it is the change in the top token's centred logit, with the final
+    norm's divisor held fixed.
     """
     norm, rows = model.final_norm(), model.unembedding()
-    direction = (rows[read_out(model, stream).argmax(-1)] - rows.mean(0)) * norm.gain
+    direction = (rows[read_out(model, residual).argmax(-1)] - rows.mean(0)) * norm.gain
     if norm.centred:
         direction = direction - direction.mean(-1, keepdim=True)
-        stream = stream - stream.mean(-1, keepdim=True)
-    return direction / (stream.square().mean(-1, keepdim=True) + norm.epsilon).sqrt()
+        residual = residual - residual.mean(-1, keepdim=True)
+    return direction / (residual.square().mean(-1, keepdim=True) + norm.epsilon).sqrt()
 
 
 def direct_effects(model: Model, prompts: Prompts, trace: Trace, direction: Tensor) -> Tensor:
-    """Of each sublayer that the pass ran, [batch, layer, sublayer]: attention, then any MLP."""
+    """The direct effect of each sublayer that ran, [batch, layer, attention or MLP]."""
     outputs = [prompts.at_last(trace[site].transpose(1, 2)) for site in _sublayers(model)]
     return torch.einsum("sblw,bw->bls", torch.stack(outputs), direction)
 
@@ -69,65 +72,59 @@ class Hydra(Metric):
 
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(3, prompts=self.prompts)
-        require_at_least(1, donors=self.donors)
+        stream.check_counts(prompts=self.prompts, donors=self.donors)
+        model.require_sites("resid_pre", "z", "attn_out", "resid_post")
         model.unembedding()
         model.final_norm()
-        require({"attn_out", "z"} <= set(model.sites), "it needs attention heads")
         require(
             model.layers * len(_sublayers(model)) > 1,
             "it needs a sublayer after the first attention: add a layer or an MLP",
         )
 
-    def prepare(self, stream: Stream, model: Model) -> Rows:
+    def prepare(self, stream: Stream, model: Model) -> Chunk:
         examples = stream.examples("validation", np.arange(self.prompts + self.donors))
         scored = examples.targets[: self.prompts] != IGNORED
         require(scored.any(1).all(), "a validation window has no target")
         last = np.where(scored, stream.rng("hydra").random(scored.shape), -1).argmax(1)
-        given = {"tokens": examples.inputs}
-        if "prefix" in examples.windows.latents:
-            given["prefix"] = examples.windows.latents["prefix"]
-        self._donors = {name: torch.as_tensor(rows[self.prompts :]) for name, rows in given.items()}
+        windows = Inputs.from_examples(examples)
+        self._donors = windows[self.prompts :]
         # In order of position, so that a causal model's chunks can be cut short.
         order = np.argsort(last, kind="stable")
-        inputs = {name: torch.as_tensor(rows[order]) for name, rows in given.items()}
-        inputs["last"] = torch.as_tensor(last[order])
+        inputs: Chunk = {"inputs": windows[order], "last": torch.as_tensor(last[order])}
         self._last_has_follower = len(_sublayers(model)) > 1
         untrained = model.untrained()
-        self.fit(untrained)
-        chunks = []
+        donated, chunks = self.fit(untrained), []
         for rows in torch.arange(self.prompts).split(self.chunk):
             chunk = {name: values[rows].to(model.device) for name, values in inputs.items()}
-            chunks.append(self.measure(untrained, chunk))
+            chunks.append(self.measure(untrained, chunk, donated))
         self._untrained = self._statistics(
             {name: torch.cat([chunk[name].cpu() for chunk in chunks]) for name in chunks[0]}
         )
         return inputs
 
-    def fit(self, model: Model) -> None:
-        """Keep the donors' head outputs, [donor, layer, position, head, head width]."""
-        donors = {name: rows.to(model.device) for name, rows in self._donors.items()}
-        trace = model.run(donors["tokens"], "z", prefix=donors.get("prefix"), logits=False)
-        self._donated = trace["z"]
+    def fit(self, model: Model) -> Tensor:
+        """The donors' head outputs, [donor, layer, position, head, head width]."""
+        return model.run(self._donors.to(model.device), "z", logits=False)["z"]
 
-    def measure(self, model: Model, inputs: Rows) -> Rows:
+    def measure(self, model: Model, inputs: Chunk, donated: Tensor) -> Rows:
         """`loss` is [batch, layer, unit]; `response` adds [responding layer, sublayer]."""
-        tokens, last, prefix = inputs["tokens"], inputs["last"], inputs.get("prefix")
-        if model.causal and prefix is None:
-            tokens = tokens[:, : int(last.max()) + 1]
-        prompts, sites, final = Prompts(tokens, last), _sublayers(model), model.layers - 1
+        windows, last = inputs["inputs"], inputs["last"]
+        if model.causal and windows.prefix is None:
+            windows = Inputs(windows.tokens[:, : int(last.max()) + 1])
+        prompts, sites, final = Prompts(windows.tokens, last), _sublayers(model), model.layers - 1
         read: list[Address] = [*sites, "resid_pre", ("resid_post", final)]
-        clean = model.run(tokens, read, prefix=prefix, logits=False)
+        clean = model.run(windows, read, logits=False)
         direction = reading_direction(model, prompts.at_last(clean["resid_post", final]))
         before = direct_effects(model, prompts, clean, direction)
         units = torch.eye(model.heads, dtype=torch.bool, device=model.device)[..., None]
         units = units if self.units == "heads" else units.any(0, keepdim=True)
-        change = before.new_zeros(len(tokens), model.layers, len(units), *before.shape[1:])
+        change = before.new_zeros(len(windows), model.layers, len(units), *before.shape[1:])
         for layer, unit, donor in np.ndindex(model.layers, len(units), self.donors):
             write: dict[Address, Edit] = {
                 ("resid_pre", layer): clean["resid_pre", layer],
-                ("z", layer): prompts.replace(self._donated[donor, layer, last], units[unit]),
+                ("z", layer): prompts.replace(donated[donor, layer, last], units[unit]),
             }
-            ablated = model.run(tokens, sites, write, prefix=prefix, start=layer, logits=False)
+            ablated = model.run(windows, sites, write, start=layer, logits=False)
             after = direct_effects(model, prompts, ablated, direction)
             change[:, layer, unit, layer:] += (after - before[:, layer:]) / self.donors
         own = change[..., 0].diagonal(dim1=1, dim2=3)
@@ -164,7 +161,7 @@ class Hydra(Metric):
             "error": slope(residuals.std(ddof=1) / len(loss) ** 0.5, variance),
         }
 
-    def summarize(self, rows: Rows) -> Summary:
+    def summarize(self, rows: Rows, donated: Tensor) -> Summary:
         found, untrained = self._statistics(rows), self._untrained
         arrays = {name: found[name] for name in ("loss", "compensation", "slope", "response")}
         summary = Summary(arrays=arrays)
@@ -180,7 +177,7 @@ class Hydra(Metric):
             if np.isfinite(value):
                 summary.scalars[name], summary.nulls[name] = float(value), float(null)
         if "slope" in summary.scalars:
-            summary.scalars["slope_error"] = float(found["error"])
+            summary.scalars["slope_error"] = summary.errors["slope"] = float(found["error"])
         by_sublayer = np.moveaxis(found["response"].reshape(-1, *found["response"].shape[2:]), 2, 0)
         maps = dict(zip(("attention's response", "MLP's response"), by_sublayer, strict=False))
         reach = float(np.abs(by_sublayer).max()) or 1.0

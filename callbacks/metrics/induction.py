@@ -1,5 +1,7 @@
 """Induction heads, after Aoyama, Wilcox and Schneider (arXiv 2511.16893)."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +10,9 @@ from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.prompts import require_next_token, words
 from emergence.datamodules.stream import Stream
-from emergence.errors import require, require_at_least
+from emergence.errors import UserError, require, require_at_least
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
@@ -18,30 +21,46 @@ SHORTEST_PERIOD = 12
 """Below this, uniform attention alone scores over half of the published threshold."""
 
 HEAD_SCORES = ("prefix_matching", "previous_token", "duplicate_token", "logit_attribution")
+OTHER_PERIOD = "prefix_matching_other_period"
+
+
+def _attributes_logits(model: Model) -> bool:
+    """Whether each head's output can be followed, by linear maps, to the logits."""
+    try:
+        model.require_sites("z")
+        model.output_projection(0)
+        model.unembedding()
+    except UserError:
+        return False
+    return True
 
 
 def score_repeats(model: Model, tokens: Tensor) -> Rows:
     """Score tokens [batch, 2 * period], which are `period` distinct ids twice over.
 
     Returns:
-        Each of `HEAD_SCORES` as [batch, layer, head], and `recall_accuracy` and `recall_rank` as
-        [batch]. All are means over the queries of the second half.
+        `recall_accuracy` and `recall_rank` as [batch], and those of `HEAD_SCORES` that the model
+        has the sites for as [batch, layer, head]. All are means over the second half's queries.
     """
     period = tokens.shape[1] // 2
     queries = torch.arange(period, 2 * period, device=tokens.device)
     ids, answers = tokens[:, :period], (queries + 1) % period
-    trace = model.run(tokens, read=["pattern", "z"])
-    rows = model.unembedding()[ids]
-    scores: dict[str, list[Tensor]] = {name: [] for name in HEAD_SCORES}
-    for layer in range(model.layers):
+    wanted = {"pattern": "pattern" in model.sites, "z": _attributes_logits(model)}
+    trace = model.run(tokens, read=[site for site in wanted if wanted[site]])
+    scores: dict[str, list[Tensor]] = defaultdict(list)
+    if wanted["pattern"]:
         for name, back in zip(HEAD_SCORES, (period - 1, 1, period), strict=False):
-            scores[name].append(trace["pattern", layer][..., queries, queries - back].mean(-1))
-        readers = torch.einsum("hdw,bvw->bhdv", model.output_projection(layer), rows)
-        pushed = trace["z", layer][:, period:].transpose(1, 2) @ readers
-        raised = (pushed - pushed.mean(-1, keepdim=True)).clamp(min=0)
-        total = raised.sum(-1)
-        share = torch.where(total > 0, raised[..., queries - period, answers] / total, 0)
-        scores["logit_attribution"].append(share.mean(-1))
+            for layer in range(model.layers):
+                scores[name].append(trace["pattern", layer][..., queries, queries - back].mean(-1))
+    if wanted["z"]:
+        rows = model.unembedding()[ids]
+        for layer in range(model.layers):
+            readers = torch.einsum("hdw,bvw->bhdv", model.output_projection(layer), rows)
+            pushed = trace["z", layer][:, period:].transpose(1, 2) @ readers
+            raised = (pushed - pushed.mean(-1, keepdim=True)).clamp(min=0)
+            total = raised.sum(-1)
+            share = torch.where(total > 0, raised[..., queries - period, answers] / total, 0)
+            scores["logit_attribution"].append(share.mean(-1))
     logits = trace.logits[:, period:]
     correct = logits.gather(-1, ids[:, answers, None])
     # Ties count half, or constant logits would rank every answer first.
@@ -114,6 +133,9 @@ class Induction(Metric):
     in a grammatical order, under `grammatical/`. `prefix_matching_other_period` scores the same
     head on a shorter repeat, which a head that looks a fixed distance back fails.
 
+    Recall needs only the logits. The attention scores are added if the model has the site
+    `pattern`, and `logit_attribution` if it has `z` and linear maps from there to the logits.
+
     Args:
         sequences: How many repeated sequences to average over.
         period: Distinct ids in a sequence; null is the least of 50, half the context and the
@@ -126,81 +148,84 @@ class Induction(Metric):
     chunk: int = 25
 
     def _period(self, stream: Stream) -> int:
-        return self.period or min(50, stream.language.context // 2, len(_words(stream)))
+        return self.period or min(50, stream.language.context // 2, len(words(stream.language)))
 
     def check(self, stream: Stream, model: Model) -> None:
-        require_at_least(1, sequences=self.sequences)
+        stream.check_counts(sequences=self.sequences)
         require_at_least(SHORTEST_PERIOD, period=self.period)
-        require(
-            model.causal and stream.objective == "next_token",
-            "it needs a causal model that predicts the next token",
-        )
+        require_next_token(stream, model)
         period, context = max(self._period(stream), SHORTEST_PERIOD), stream.language.context
         require(
             2 * period <= context,
             f"the context of {context} tokens is too short: it needs at least {2 * period}",
         )
         require(
-            period <= len(_words(stream)),
-            f"it needs {period} distinct words, and the language has {len(_words(stream))}",
+            period <= len(words(stream.language)),
+            f"it needs {period} distinct words, and the language has {len(words(stream.language))}",
         )
-        require({"pattern", "z"} <= set(model.sites), "it needs attention heads")
-        model.unembedding()
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
-        rng, words, period = stream.rng("induction"), _words(stream), self._period(stream)
-        ids = np.array([rng.choice(words, period, replace=False) for _ in range(self.sequences)])
+        rng, pool, period = stream.rng("induction"), words(stream.language), self._period(stream)
+        ids = np.array([rng.choice(pool, period, replace=False) for _ in range(self.sequences)])
         shorter = period * 3 // 4
         inputs = {"random": np.tile(ids, 2), "shorter": np.tile(ids[:, :shorter], 2)}
         self._nulls = chance_levels(period, model.shape.outputs)
-        self._nulls["prefix_matching_other_period"] = chance_levels(shorter, 1)["prefix_matching"]
+        self._nulls[OTHER_PERIOD] = chance_levels(shorter, 1)["prefix_matching"]
         ordered = [stream.language.grammatical_ids(rng, period) for _ in range(self.sequences)]
         classes = stream.language.word_classes()
         if classes is not None and ordered[0] is not None and len(ordered[0]) >= SHORTEST_PERIOD:
             inputs["grammatical"] = np.tile(np.array(ordered), 2)
             levels = grammar_levels(classes[inputs["grammatical"]], np.bincount(classes))
             self._nulls |= {f"grammatical/{name}": level for name, level in levels.items()}
+        absent = [] if "pattern" in model.sites else list(HEAD_SCORES[:3])
+        absent += [] if _attributes_logits(model) else ["logit_attribution"]
+        self._nulls = {
+            name: null
+            for name, null in self._nulls.items()
+            if not name.removeprefix("grammatical/").startswith(tuple(absent))
+        }
         self._example = torch.as_tensor(inputs["random"][:1])
         return inputs
 
-    def fit(self, model: Model) -> None:
-        """Keep one sequence's attention, to draw that of whichever head proves best."""
+    def fit(self, model: Model) -> np.ndarray | None:
+        """One sequence's attention patterns, from which that of the best head is drawn."""
+        if "prefix_matching" not in self._nulls:
+            return None
         trace = model.run(self._example.to(model.device), read="pattern", logits=False)
-        self._patterns = trace["pattern"][0].cpu().numpy()
+        return trace["pattern"][0].cpu().numpy()
 
-    def measure(self, model: Model, inputs: Rows) -> Rows:
+    def measure(self, model: Model, inputs: Rows, example: np.ndarray | None = None) -> Rows:
         rows = score_repeats(model, inputs["random"])
-        shorter = score_repeats(model, inputs["shorter"])
-        rows["prefix_matching_other_period"] = shorter["prefix_matching"]
+        if OTHER_PERIOD in self._nulls:
+            rows[OTHER_PERIOD] = score_repeats(model, inputs["shorter"])["prefix_matching"]
         if "grammatical" in inputs:
             ordered = score_repeats(model, inputs["grammatical"])
             rows |= {f"grammatical/{name}": value for name, value in ordered.items()}
-        return rows
+        return {name: rows[name].double() for name in self._nulls}
 
-    def summarize(self, rows: Rows) -> Summary:
-        means = {name: rows[name].double().mean(0).numpy() for name in self._nulls}
-        scalars = {name: float(mean.max()) for name, mean in means.items()}
-        layer, head = np.unravel_index(means["prefix_matching"].argmax(), self._patterns.shape[:2])
-        other = "prefix_matching_other_period"
-        scalars[other] = float(means[other][layer, head])
-        maps = {name.replace("_", " "): means[name] for name in HEAD_SCORES}
-        best = {f"layer {layer}, head {head}": self._patterns[layer, head]}
-        return Summary(
-            scalars=scalars,
-            nulls=self._nulls,
-            arrays={name: mean for name, mean in means.items() if mean.ndim},
-            figures={
-                "heads": lambda: heat_maps(maps, "head", "layer"),
-                "best_head_attention": lambda: heat_maps(best, "key", "query"),
-            },
-        )
+    def scores(
+        self, rows: Mapping[str, Tensor], example: np.ndarray | None = None
+    ) -> dict[str, float]:
+        means = {name: rows[name].mean(0).numpy() for name in rows}
+        scores = {name: float(mean.max()) for name, mean in means.items()}
+        if OTHER_PERIOD in means:
+            best = means["prefix_matching"].argmax()
+            scores[OTHER_PERIOD] = float(means[OTHER_PERIOD].flat[best])
+        return scores
+
+    def summarize(self, rows: Rows, example: np.ndarray | None = None) -> Summary:
+        heads = {name: values.mean(0).numpy() for name, values in rows.items() if values.ndim > 1}
+        summary = Summary(self.scores(rows), self._nulls, arrays=heads)
+        if maps := {name.replace("_", " "): heads[name] for name in HEAD_SCORES if name in heads}:
+            summary.figures["heads"] = lambda: heat_maps(maps, "head", "layer")
+        if example is not None:
+            layer, head = np.unravel_index(heads["prefix_matching"].argmax(), example.shape[:2])
+            best = {f"layer {layer}, head {head}": example[layer, head]}
+            summary.figures["best_head_attention"] = lambda: heat_maps(best, "key", "query")
+        return summary
 
     def onsets(self) -> list[Mechanism | Stages]:
-        scores = ["prefix_matching_other_period", "logit_attribution", "recall_accuracy"]
+        scores = [OTHER_PERIOD, "logit_attribution", "recall_accuracy"]
         scores += ["grammatical/prefix_matching", "grammatical/recall_accuracy"]
-        others = [Mechanism(name) for name in scores if name in self._nulls]
-        return [Mechanism("prefix_matching", PUBLISHED_THRESHOLD), *others]
-
-
-def _words(stream: Stream) -> np.ndarray:
-    return np.setdiff1d(np.arange(len(stream.language.vocabulary)), stream.language.special)
+        rules = [Mechanism("prefix_matching", PUBLISHED_THRESHOLD), *map(Mechanism, scores)]
+        return [rule for rule in rules if rule.score in self._nulls]

@@ -1,9 +1,11 @@
 """Induction of order k: finding the earlier place where the last k tokens all match."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
@@ -53,6 +55,8 @@ class InductionOrder(Metric):
     `duplicate_token/kK` is the "order k" score of Rohweder et al.: on a repeated sequence, the
     best head's attention on the query's own first occurrence, the first k queries left out.
 
+    A model without the site `pattern` gets the accuracies alone.
+
     Args:
         orders: The highest k.
         sequences: For each k; each gives four prompts.
@@ -66,9 +70,9 @@ class InductionOrder(Metric):
     stride: int = 2
 
     def check(self, stream: Stream, model: Model) -> None:
-        require_at_least(1, orders=self.orders, sequences=self.sequences)
+        require_at_least(1, orders=self.orders)
+        stream.check_counts(sequences=self.sequences)
         require_next_token(stream, model)
-        require("pattern" in model.sites, "it needs attention heads")
         longest = SEGMENTS * (self.orders + 1 + MOST_FILLERS) + self.orders
         require(
             longest <= stream.language.context,
@@ -90,6 +94,7 @@ class InductionOrder(Metric):
         self._period = min(max(PAPER_PERIOD, 2 * self.orders), stream.language.context // 2)
         self._period = min(self._period, len(ids))
         repeats = [rng.choice(ids, self._period, replace=False) for _ in range(self.sequences)]
+        self._has_heads = "pattern" in model.sites
         inputs = {"repeats": torch.as_tensor(np.tile(repeats, 2))}
         for order in self._orders:
             drawn = [decoy_prompts(rng, ids, order) for _ in range(self.sequences)]
@@ -100,26 +105,27 @@ class InductionOrder(Metric):
         return inputs
 
     def measure(self, model: Model, inputs: Rows) -> Rows:
-        attention, accuracy = [], []
+        by_order: dict[str, list[Tensor]] = defaultdict(list)
+        layers = range(model.layers)
         for order in self._orders:
             tokens, places = inputs[f"tokens{order}"], inputs[f"places{order}"]
             prompts = Prompts(tokens.flatten(0, 1), inputs[f"last{order}"].flatten())
-            logits, trace = prompts.run(model, ["pattern"])
+            logits, trace = prompts.run(model, ["pattern"] if self._has_heads else [])
             rows = torch.arange(len(logits), device=logits.device)
-            patterns = (trace["pattern", layer] for layer in range(model.layers))
-            on_answer = [pattern[rows, :, prompts.last, places.flatten()] for pattern in patterns]
-            attention.append(torch.stack(on_answer, 1).unflatten(0, (-1, SEGMENTS)).mean(1))
+            if self._has_heads:
+                on_answer = rows, slice(None), prompts.last, places.flatten()
+                attention = torch.stack([trace["pattern", n][on_answer] for n in layers], 1)
+                by_order["attention"].append(attention.unflatten(0, (-1, SEGMENTS)).mean(1))
             candidates = tokens[:, 0].gather(1, places).repeat_interleave(SEGMENTS, 0)
             won = hits(logits.gather(1, candidates), rows % SEGMENTS)
-            accuracy.append(won.view(-1, SEGMENTS).mean(1))
-        trace = model.run(inputs["repeats"], read="pattern", logits=False)
-        back = [trace["pattern", n].diagonal(-self._period, -2, -1) for n in range(model.layers)]
-        duplicate = [torch.stack(back, 1)[..., order:].mean(-1) for order in self._orders]
-        return {
-            "attention": torch.stack(attention, 1),
-            "accuracy": torch.stack(accuracy, 1),
-            "duplicate_token": torch.stack(duplicate, 1),
-        }
+            by_order["accuracy"].append(won.view(-1, SEGMENTS).mean(1))
+        if self._has_heads:
+            trace = model.run(inputs["repeats"], read="pattern", logits=False)
+            back = torch.stack(
+                [trace["pattern", n].diagonal(-self._period, -2, -1) for n in layers], 1
+            )
+            by_order["duplicate_token"] = [back[..., order:].mean(-1) for order in self._orders]
+        return {name: torch.stack(values, 1) for name, values in by_order.items()}
 
     def summarize(self, rows: Rows) -> Summary:
         means = {name: values.double().mean(0).numpy() for name, values in rows.items()}
@@ -130,10 +136,13 @@ class InductionOrder(Metric):
                 null = float(np.mean(1 / visible)) if name == "duplicate_token" else 1 / SEGMENTS
                 summary.scalars[f"{name}/k{order}"] = float(mean[order - 1].max())
                 summary.nulls[f"{name}/k{order}"] = null
-        maps = {f"order {order}": means["attention"][order - 1] for order in self._orders[:4]}
-        summary.figures["attention"] = lambda: heat_maps(maps, "head", "layer")
+        if self._has_heads:
+            maps = {f"order {order}": means["attention"][order - 1] for order in self._orders[:4]}
+            summary.figures["attention"] = lambda: heat_maps(maps, "head", "layer")
         return summary
 
     def onsets(self) -> list[Mechanism | Stages]:
-        names = [f"{name}/k{order}" for name in ("attention", "accuracy") for order in self._orders]
-        return [Mechanism(name) for name in [*names, "duplicate_token/k1"]]
+        accuracies = [f"accuracy/k{order}" for order in self._orders]
+        attention = [f"attention/k{order}" for order in self._orders]
+        names = [*attention, *accuracies, "duplicate_token/k1"] if self._has_heads else accuracies
+        return [Mechanism(name) for name in names]

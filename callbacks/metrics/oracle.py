@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from emergence.callbacks.measuring.answer_key import AnswerKey
-from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.metric import Chunk, Metric, Rows, Summary
 from emergence.datamodules.examples import IGNORED, Examples
 from emergence.datamodules.held_out import in_training_set, scrambled, variant
 from emergence.datamodules.language import Language
 from emergence.datamodules.oracle_answers import oracle_answers
 from emergence.datamodules.stream import Stream
-from emergence.errors import require, require_at_least
+from emergence.errors import require
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
@@ -50,8 +50,10 @@ class Oracle(Metric):
     chunk: int = 64
     stride: int = 1
 
+    resamples = 0  # the errors have a closed form
+
     def check(self, stream: Stream, model: Model) -> None:
-        require_at_least(1, windows=self.windows)
+        stream.check_counts(windows=self.windows)
         language, objective, outputs = stream.language, stream.objective, stream.shape.outputs
         stages, kind = list(language.oracles(objective)), type(language).__name__
         require(stages, f"{kind} has no oracles for the {objective} objective")
@@ -88,7 +90,7 @@ class Oracle(Metric):
     def _uses(self, name: str) -> bool:
         return self.oracles is None or name in self.oracles
 
-    def prepare(self, stream: Stream, model: Model) -> Rows:
+    def prepare(self, stream: Stream, model: Model) -> Chunk:
         indices = np.arange(self.windows)
         own = stream.examples(SPLIT, indices)
         self._keys = {"": self._answer_key(stream, own, stream.language)}
@@ -136,9 +138,11 @@ class Oracle(Metric):
         best = optimal if optimal is not None and optimal in stages else stages[-1]
         key = AnswerKey(examples, positions, targets, scored, answers, stages, best, rng)
         if source is not language:
-            key.facts["answered"] = float(scored.sum() / asked.sum())
+            key.constants["answered"] = float(scored.sum() / asked.sum())
         elif stream.train_size is not None:
-            key.facts["overlap"] = float(in_training_set(stream, examples.windows.tokens).mean())
+            key.constants["overlap"] = float(
+                in_training_set(stream, examples.windows.tokens).mean()
+            )
         return key
 
     def _slots(
@@ -157,11 +161,11 @@ class Oracle(Metric):
         positions = np.sort(rng.permuted(positions, axis=1)[:, :kept], axis=1)
         return positions, np.take_along_axis(wanted, positions, axis=1)
 
-    def measure(self, model: Model, inputs: Rows) -> Rows:
+    def measure(self, model: Model, inputs: Chunk) -> Rows:
         return {
             f"{test}:{name}": rows
             for test, key in self._keys.items()
-            for name, rows in key.mark(model, _of_test(inputs, test)).items()
+            for name, rows in key.score(model, _of_test(inputs, test)).items()
         }
 
     def summarize(self, rows: Rows) -> Summary:
@@ -175,6 +179,6 @@ class Oracle(Metric):
         return [Stages("kl", tuple(self._keys[""].stages))]
 
 
-def _of_test(rows: Rows, test: str) -> Rows:
+def _of_test(rows: Chunk, test: str) -> Chunk:
     mark = f"{test}:"
     return {name.removeprefix(mark): part for name, part in rows.items() if name.startswith(mark)}

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.prompts import require_next_token
+from emergence.core.memory import require_memory
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model
@@ -51,10 +53,12 @@ class StatisticalInduction(Metric):
         require_at_least(2, windows=self.windows)
         require_at_least(1, length=self.length)
         require(self.length < stream.language.context, "length must be less than the context")
-        require(
-            model.causal and stream.objective == "next_token" and "pattern" in model.sites,
-            "it needs a causal model with attention heads that predicts the next token",
-        )
+        require_next_token(stream, model)
+        model.require_sites("pattern")
+        stream.check_counts(windows=self.windows)
+        heads = min(self.chunk, self.windows) * model.layers * model.heads
+        patterns = 4 * heads * stream.language.context**2
+        require_memory(patterns, "a chunk's attention patterns", "lower chunk or the context")
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
         tokens = stream.examples("validation", np.arange(self.windows)).inputs
@@ -66,12 +70,12 @@ class StatisticalInduction(Metric):
         self._example = torch.as_tensor(tokens[:1])
         return {"tokens": tokens, "others": np.roll(tokens, 1, axis=0)}
 
-    def fit(self, model: Model) -> None:
-        """Keep one window's attention, to draw that of whichever heads prove best."""
+    def fit(self, model: Model) -> np.ndarray:
+        """One window's attention patterns, from which those of the best heads are drawn."""
         trace = model.run(self._example.to(model.device), read="pattern", logits=False)
-        self._patterns = trace["pattern"][0].cpu().numpy()
+        return trace["pattern"][0].cpu().numpy()
 
-    def measure(self, model: Model, inputs: Rows) -> Rows:
+    def measure(self, model: Model, inputs: Rows, example: np.ndarray) -> Rows:
         pattern = model.run(inputs["tokens"], read="pattern", logits=False)["pattern"]
         own, other = (find_matches(inputs[name], self.length) for name in ("tokens", "others"))
         visible = torch.arange(1, own.shape[1] + 1, device=own.device)
@@ -83,7 +87,7 @@ class StatisticalInduction(Metric):
             "previous": pattern.diagonal(-1, -2, -1).mean(-1),
         }
 
-    def summarize(self, rows: Rows) -> Summary:
+    def summarize(self, rows: Rows, example: np.ndarray) -> Summary:
         mass, by_position, uniform = (
             (rows[name].double().sum(0) / rows["queries"].sum()).numpy()
             for name in ("mass", "mass_on_others", "uniform")
@@ -95,7 +99,7 @@ class StatisticalInduction(Metric):
         best = np.unravel_index((mass - nulls).argmax(), mass.shape)
         maps = {"prefix matching": mass, "its null": nulls, "previous token": previous}
         patterns = {
-            f"layer {layer}, head {head}": self._patterns[layer, head] ** 0.5
+            f"layer {layer}, head {head}": example[layer, head] ** 0.5
             for layer, head in (np.unravel_index(previous.argmax(), mass.shape), best)
         }
         return Summary(

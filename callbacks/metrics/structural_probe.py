@@ -75,12 +75,12 @@ class StructuralProbe(Metric):
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(FEWEST_SENTENCES, sentences=self.sentences)
         require_at_least(1, rank=self.rank, steps=self.steps)
+        model.require_sites("resid_post")
         self._layers = sorted(range(model.layers) if self.layers is None else self.layers)
         require(
             0 < len(self._layers) == len(set(self._layers) & set(range(model.layers))),
             f"layers is {self.layers}; give distinct layers from 0 to {model.layers - 1}",
         )
-        require("resid_post" in model.sites, "it needs a residual stream")
         choose = partial(choose_sentences, stream, self.split, longest=self.longest)
         tree = self.tree
         if tree is None:
@@ -108,10 +108,9 @@ class StructuralProbe(Metric):
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
         self._gold = {each: self._distances(each) for each in self._fitted + self._scored}
-        self._words = np.array([len(sentence) for sentence in self._scored])
         untrained, count = model.untrained(), len(self._scored)
         parts = [self._scored[at : at + self.chunk] for at in range(0, count, self.chunk)]
-        read, maps = partial(layer_vectors, untrained, self._layers), self._fit_layers(untrained)
+        read, maps = partial(layer_vectors, untrained, self._layers), self.fit(untrained)
         controls = {"untrained": [self._score(part, _predict(read, maps, part)) for part in parts]}
         for name, reader in control_readers(self._fitted, model.device).items():
             maps = self._fit(reader)
@@ -142,16 +141,14 @@ class StructuralProbe(Metric):
             batches.append(ProbeBatch(centred(vectors, present), vectors.new_tensor(gold), present))
         return fit_maps(batches, self.rank, self.steps)
 
-    def _fit_layers(self, model: Model) -> Tensor:
+    def fit(self, model: Model) -> Tensor:
+        """Each probed layer's linear map, [layer, width, rank]."""
         return torch.cat([self._fit(partial(layer_vectors, model, some)) for some in self._groups])
 
-    def fit(self, model: Model) -> None:
-        self._maps = self._fit_layers(model)
-
-    def measure(self, model: Model, inputs: Rows) -> Rows:
+    def measure(self, model: Model, inputs: Rows, maps: Tensor) -> Rows:
         part = [self._scored[index] for index in inputs["index"].tolist()]
         read = partial(layer_vectors, model, self._layers)
-        return self._score(part, _predict(read, self._maps, part))
+        return self._score(part, _predict(read, maps, part))
 
     def _score(self, part: Sequence[Sentence], predicted: np.ndarray) -> Rows:
         """Rows [sentence, probe], from padded distances [probe, sentence, word, word]."""
@@ -165,13 +162,15 @@ class StructuralProbe(Metric):
                 )
             # A diverged model's distances give some tree, but none that means anything.
             rows[:, row, ~np.isfinite(tables).all((1, 2))] = np.nan
-        return dict(zip(("spearman", "found", "edges"), torch.as_tensor(rows), strict=True))
+        scores = dict(zip(("spearman", "found", "edges"), torch.as_tensor(rows), strict=True))
+        return scores | {"words": torch.tensor([len(sentence) for sentence in part])}
 
     def _means(self, rows: Rows) -> dict[str, np.ndarray]:
         """Each score over the corpus, [probe]. In `spearman` every length counts equally."""
-        lengths = np.unique(self._words)
+        words = rows["words"].numpy()
+        lengths = np.unique(words)
         lengths = lengths[lengths >= min(RANKED_WORDS, lengths[-1])]
-        by_length = [rows["spearman"].numpy()[self._words == n].mean(0) for n in lengths]
+        by_length = [rows["spearman"].numpy()[words == n].mean(0) for n in lengths]
         means = {"spearman": np.mean(by_length, axis=0)}
         if self._edges:
             means["uuas"] = (rows["found"].sum(0) / rows["edges"].sum(0)).numpy()
@@ -181,7 +180,7 @@ class StructuralProbe(Metric):
     def _headline(self) -> str:
         return "uuas" if self._edges else "spearman"
 
-    def summarize(self, rows: Rows) -> Summary:
+    def summarize(self, rows: Rows, maps: Tensor) -> Summary:
         if not rows["spearman"].isfinite().all():
             return Summary()
         summary = Summary(scalars={"left_out": self._left_out})

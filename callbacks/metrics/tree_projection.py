@@ -1,10 +1,12 @@
 """Tree projections, after Murty, Sharma, Andreas and Manning (arXiv 2211.01288)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
@@ -17,6 +19,7 @@ from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
+RESULTS = ("score", "score_per_split", "f1", "f1_whole")
 SHUFFLES = 4
 DRAWN = 3
 DRAWN_WORDS = 12
@@ -55,13 +58,14 @@ class TreeProjection(Metric):
 
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(1, sentences=self.sentences, tokens_at_once=self.tokens_at_once)
+        model.require_sites("resid_pre", "resid_post")
+        require(model.takes_mask, "it confines attention to a span, which needs the site scores")
         self._thresholds = list(range(model.layers)) if self.thresholds is None else self.thresholds
         require(
             0 < len(self._thresholds) == len(set(self._thresholds) & set(range(model.layers))),
             f"thresholds is {self.thresholds}; give distinct layers from 0 to {model.layers - 1}, "
             "since a higher one confines nothing",
         )
-        require({"resid_pre", "resid_post"} <= set(model.sites), "it needs a residual stream")
         chosen, self._left_out = choose_sentences(
             stream, self.split, self.sentences, self.longest, model.causal
         )
@@ -123,6 +127,7 @@ class TreeProjection(Metric):
         if index in self._drawn:
             kept[:words, :words] = charts[self._headline]
         return {
+            "index": np.array(index),
             "score": scores[0],
             "score/shuffled": scores[1:].mean(0),
             "shared": shared[0],
@@ -132,16 +137,17 @@ class TreeProjection(Metric):
             "chart": kept,
         }
 
-    def _means(self, rows: Rows) -> dict[str, np.ndarray]:
+    def _means(self, rows: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
         """Each result over the corpus, [view]."""
         means = {name: rows[name].numpy().mean(0) for name in ("sci", "sci/random")}
-        parsed = list(self._gold)
+        indices = rows["index"].numpy()
+        parsed, lengths = np.isin(indices, list(self._gold)), self._words[indices]
         for control in ("", "/shuffled"):
             scores = rows[f"score{control}"].numpy()
             means[f"score{control}"] = scores.mean(0)
-            means[f"score_per_split{control}"] = (scores / (self._words[:, None] - 1)).mean(0)
-            if parsed:
-                shared, words = rows[f"shared{control}"].numpy()[parsed], self._words[parsed]
+            means[f"score_per_split{control}"] = (scores / (lengths[:, None] - 1)).mean(0)
+            if parsed.any():
+                shared, words = rows[f"shared{control}"].numpy()[parsed], lengths[parsed]
                 means[f"f1{control}"] = brackets.bracket_f1(shared, words, whole=False)
                 means[f"f1_whole{control}"] = brackets.bracket_f1(shared, words, whole=True)
         return means
@@ -156,6 +162,23 @@ class TreeProjection(Metric):
                 controls[shape] = np.full(len(self._views), level)
         return controls
 
+    def _labels(self, name: str) -> dict[str, int]:
+        """The names that a result is logged under, each with its view."""
+        labels = {name: self._headline}
+        if name in ("score", "f1"):
+            for view, (threshold, layer) in enumerate(self._views):
+                labels[f"threshold{threshold}/layer{layer}/{name}"] = view
+        return labels
+
+    def scores(self, rows: Mapping[str, Tensor]) -> dict[str, float]:
+        means = self._means(rows)
+        return {
+            label: float(means[name][view])
+            for name in ("sci", *RESULTS)
+            if name in means
+            for label, view in self._labels(name).items()
+        }
+
     def summarize(self, rows: Rows) -> Summary:
         means, headline = self._means(rows), self._headline
         if not np.isfinite(means["score"]).all():
@@ -165,18 +188,15 @@ class TreeProjection(Metric):
             nulls={"sci": float(means["sci/random"][headline])},
             arrays={"views": np.array(self._views), **means},
         )
-        for name in ("score", "score_per_split", "f1", "f1_whole"):
+        for name in RESULTS:
             if name not in means:
                 continue
             controls = self._controls(name, means)
             nulls = summary.arrays[f"{name}/null"] = np.max(list(controls.values()), axis=0)
-            places: dict[str, int] = {name: headline}
             if name in ("score", "f1"):
-                for view, (threshold, layer) in enumerate(self._views):
-                    places[f"threshold{threshold}/layer{layer}/{name}"] = view
                 for control, levels in controls.items():
                     summary.scalars[f"controls/{name}/{control}"] = float(levels[headline])
-            for label, view in places.items():
+            for label, view in self._labels(name).items():
                 summary.scalars[label] = float(means[name][view])
                 summary.nulls[label] = float(nulls[view])
         summary.arrays = {name.replace("/", "_"): array for name, array in summary.arrays.items()}

@@ -10,7 +10,7 @@ from emergence.callbacks.measuring.prompts import require_next_token
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.language import Language
 from emergence.datamodules.stream import Stream
-from emergence.errors import require, require_at_least
+from emergence.errors import require
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
@@ -49,7 +49,7 @@ class ValidMass(Metric):
         return str(name)
 
     def check(self, stream: Stream, model: Model) -> None:
-        require_at_least(1, windows=self.windows)
+        stream.check_counts(windows=self.windows)
         require_next_token(stream, model)
         self._oracle(stream.language)
         each = stream.language.context * model.shape.outputs
@@ -92,8 +92,8 @@ class ValidMass(Metric):
         mass = (model(inputs["tokens"]).softmax(-1) * inputs["valid"]).sum(-1)
         rows = {"mass": mass.sum(1), "positions": inputs["scored"].sum(1)}
         if "clause" in inputs:
-            laws = model(inputs["clause"]).softmax(-1)[:, torch.tensor(PAPER_PROMPTS) - 1]
-            masses = (laws * inputs["class"]).sum(-1).unbind(1)
+            distributions = model(inputs["clause"]).softmax(-1)[:, torch.tensor(PAPER_PROMPTS) - 1]
+            masses = (distributions * inputs["class"]).sum(-1).unbind(1)
             rows |= {f"class_after/{n}": m for n, m in zip(PAPER_PROMPTS, masses, strict=True)}
         return rows
 

@@ -1,17 +1,18 @@
 """Held-out loss and accuracy, and the loss against position in the context."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+from torch import Tensor
 from torch.nn import functional
-from torchmetrics import MeanMetric
 
 from emergence.callbacks.measuring.figures import lines
-from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.metric import Chunk, Metric, Rows, Summary
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.stream import Stream
-from emergence.errors import require, require_at_least
+from emergence.errors import require
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
 
 
@@ -33,43 +34,45 @@ class Validation(Metric):
     chunk: int = 32
 
     def check(self, stream: Stream, model: Model) -> None:
-        require_at_least(1, windows=self.windows)
+        stream.check_counts(windows=self.windows)
 
-    def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
+    def prepare(self, stream: Stream, model: Model) -> Chunk:
         examples = stream.examples(self.split, np.arange(self.windows))
         require((examples.targets != IGNORED).any(), "the validation windows have no targets")
         self._outputs, self._ordered = model.shape.outputs, stream.objective == "next_token"
-        inputs = {"inputs": examples.inputs, "targets": examples.targets}
-        if "prefix" in examples.windows.latents:
-            inputs["prefix"] = examples.windows.latents["prefix"]
-        return inputs
+        return {"inputs": Inputs.from_examples(examples), "targets": examples.targets}
 
-    def measure(self, model: Model, inputs: Rows) -> Rows:
-        logits, targets = model(inputs["inputs"], inputs.get("prefix")), inputs["targets"]
+    def measure(self, model: Model, inputs: Chunk) -> Rows:
+        logits, targets = model(inputs["inputs"]), inputs["targets"]
         loss = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
         hit = logits.argmax(-1) == targets
         return {"loss": loss.view_as(targets), "hit": hit, "scored": targets != IGNORED}
 
+    def scores(self, rows: Mapping[str, Tensor]) -> dict[str, float]:
+        losses, scored = rows["loss"].double(), rows["scored"]
+        # The loss is 0, and nothing is a hit, at a position that has no target.
+        totals, counts = losses.sum(0).numpy(), scored.sum(0).numpy()
+        if not counts.any():
+            return {}
+        scores = {
+            "loss": float(totals.sum() / counts.sum()),
+            "accuracy": int(rows["hit"].sum()) / int(counts.sum()),
+        }
+        quarter = len(counts) // 4
+        early, late = slice(0, quarter), slice(len(counts) - quarter, None)
+        if self._ordered and counts[early].any() and counts[late].any():
+            first, last = (totals[part].sum() / counts[part].sum() for part in (early, late))
+            scores["context_gain"] = float(first - last)
+        return scores
+
     def summarize(self, rows: Rows) -> Summary:
         scored, chance = rows["scored"], float(np.log(self._outputs))
-        summary = Summary(
-            scalars={"loss": _mean(rows["loss"][scored]), "accuracy": _mean(rows["hit"][scored])},
-            nulls={"loss": chance, "accuracy": 1 / self._outputs},
-        )
+        nulls = {"loss": chance, "accuracy": 1 / self._outputs, "context_gain": 0.0}
+        scores = self.scores(rows)
+        summary = Summary(scores, {name: nulls[name] for name in scores})
         if scored.shape[1] > 1:
             curve = (rows["loss"].sum(0) / scored.sum(0)).numpy()
             summary.arrays["loss_by_position"] = curve
             curves = {"model": curve, "uniform guess": np.full_like(curve, chance)}
             summary.figures["loss_by_position"] = lambda: lines(curves, "position", "loss (nats)")
-        quarter = scored.shape[1] // 4
-        early, late = slice(0, quarter), slice(scored.shape[1] - quarter, None)
-        if self._ordered and scored[:, early].any() and scored[:, late].any():
-            first, last = (_mean(rows["loss"][:, part][scored[:, part]]) for part in (early, late))
-            summary.scalars["context_gain"], summary.nulls["context_gain"] = first - last, 0.0
         return summary
-
-
-def _mean(values: torch.Tensor) -> float:
-    mean = MeanMetric(nan_strategy="disable", sync_on_compute=False).set_dtype(torch.float64)
-    mean.update(values.double())
-    return float(mean.compute())

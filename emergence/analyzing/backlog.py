@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from emergence.analyzing import definitions
 from emergence.analyzing.subjects import Subject
-from emergence.callbacks.measuring.measurement import Measurement, check_metric
+from emergence.callbacks.measuring.measurement import Measurement, prepare_metrics
 from emergence.callbacks.measuring.metric import Summary
 from emergence.errors import UserError, require, require_at_least
 from emergence.lightning_modules.model import Model
@@ -89,11 +89,7 @@ class Backlog:
     def _prepare(self, model: Model, bar: tqdm) -> None:
         stream, needed = self.subject.settings.stream, set().union(*self.pending.values())
         metrics = {n: metric for n, metric in self.subject.settings.metrics.items() if n in needed}
-        for name, metric in metrics.items():
-            check_metric(name, metric, stream, model)
-        for name, metric in metrics.items():
-            bar.set_description(f"preparing {name}")
-            self._measurements[name] = Measurement(metric, stream, model)
+        self._measurements = prepare_metrics(metrics, stream, model)
 
     def _open(self, step: int) -> None:
         folder = self.folder

@@ -3,13 +3,24 @@
 import csv
 import io
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from emergence.core.atomic import replacing
-from emergence.errors import UserError
+from emergence.errors import UserError, require
+
+RESERVED_NAMES = ("train", "speed", "language", "config")
+
+
+def check_metric_name(name: str) -> None:
+    """Refuse a name that cannot begin a logged name, or cannot name a folder in `metrics/`."""
+    require(
+        re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) and name not in RESERVED_NAMES,
+        f"metrics.{name}: a metric's name is a word, and none of {', '.join(RESERVED_NAMES)}",
+    )
 
 
 class Row(NamedTuple):

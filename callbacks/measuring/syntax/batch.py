@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from emergence.datamodules.sentences import Sentence
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
 
 
@@ -51,11 +52,13 @@ class SentenceBatch:
 
     def read(self, model: Model, site: str, layers: Sequence[int]) -> Tensor:
         """A site in an ordinary pass, [batch, layer, position, width]. Layers are in order."""
+        allowed = self.real[:, None].expand(-1, self.real.shape[1], -1)
+        # Padding comes last, so only a model that reads ahead has to be kept from it.
+        masked = model.takes_mask or not (model.causal or self.real.all())
         trace = model.run(
-            self.tokens,
+            Inputs(self.tokens, self.prefix),
             [(site, layer) for layer in layers],
-            prefix=self.prefix,
-            allowed=self.real[:, None].expand(-1, self.real.shape[1], -1),
+            allowed=allowed if masked else None,
             stop=max(layers) + 1,
             logits=False,
         )

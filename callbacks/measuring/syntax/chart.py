@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from emergence.callbacks.measuring.syntax.batch import SentenceBatch
 from emergence.datamodules.sentences import Sentence
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
 
 ROUNDING = 1e-11
@@ -63,10 +64,9 @@ def span_charts(
         distances = []
         for threshold in thresholds:
             trace = model.run(
-                batch.tokens[rows],
+                Inputs(batch.tokens, batch.prefix)[rows],
                 "resid_post",
                 {("resid_pre", threshold): before[rows, threshold]},
-                prefix=batch.prefix[rows],
                 allowed=visible[:, None].expand(-1, length, -1),
                 start=threshold,
                 logits=False,

@@ -118,8 +118,7 @@ class HuggingFace(Model):
         config = json.loads(self.network.config.to_json_string(use_diff=False))
         return {**super().settings(), "name": None, "revision": None, "config": config}
 
-    @property
-    def sites(self) -> tuple[str, ...]:
+    def layer_sites(self, layer: int) -> tuple[str, ...]:
         return tuple(site for site in SITES if not (site == "resid_mid" and self._parallel))
 
     @property

@@ -54,8 +54,7 @@ class BeliefNetwork(Model):
         self.rules: Tensor
         self.register_buffer("rules", torch.as_tensor(tensor, dtype=torch.get_default_dtype()))
 
-    @property
-    def sites(self) -> tuple[str, ...]:
+    def layer_sites(self, layer: int) -> tuple[str, ...]:
         return SITES
 
     def _parts(self, stream: Tensor, height: int) -> tuple[Tensor, ...]:

@@ -81,9 +81,8 @@ class BigramCounter(Model):
         key[token, before] = value[token, token] = value[token, prediction] = identity
         second.out.weight[prediction, token] = identity
 
-    @property
-    def sites(self) -> tuple[str, ...]:
-        return self.network.sites
+    def layer_sites(self, layer: int) -> tuple[str, ...]:
+        return self.network.layer_sites(layer)
 
     def traverse(
         self, tokens: Tensor, trace: Trace, layers: range, allowed: Tensor | None, logits: bool
@@ -97,7 +96,7 @@ class BigramCounter(Model):
         stream = functional.embedding(tokens, self.network.embedding)
         for layer in range(layers.stop):
             # Skipped layers still run, since the hidden start token has no other source.
-            seen = _PastStart(trace, hidden) if layer in layers else Trace(self.sites, layers)
+            seen = _PastStart(trace, hidden) if layer in layers else Trace(self.layer_sites, layers)
             stream = self.network.blocks[layer](stream, seen, allowed)
         if logits:
             prediction = stream[:, hidden:, 2 * symbols :]

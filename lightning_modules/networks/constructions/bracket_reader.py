@@ -40,8 +40,7 @@ class BracketReader(Model):
         self.width = 3 * self.shape.context
         self.confidence = nn.Parameter(torch.tensor(10.0))
 
-    @property
-    def sites(self) -> tuple[str, ...]:
+    def layer_sites(self, layer: int) -> tuple[str, ...]:
         return ("resid_pre", "attn_out", "resid_post")
 
     def traverse(

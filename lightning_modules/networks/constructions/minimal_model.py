@@ -44,8 +44,7 @@ class MinimalModel(Model):
         self.offset_scores = nn.Parameter(torch.zeros(self.shape.context))
         self.matching = nn.Parameter(torch.ones(self.width, self.width) * self.initial_matching)
 
-    @property
-    def sites(self) -> tuple[str, ...]:
+    def layer_sites(self, layer: int) -> tuple[str, ...]:
         return ("scores", "pattern")
 
     def traverse(

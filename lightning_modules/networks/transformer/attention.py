@@ -33,9 +33,9 @@ class Attention(nn.Module):
             keys = torch.randn(self.heads, rows, self.head_width) * (network.weight_std or 0.02)
             self.relative_keys = nn.Parameter(keys)
 
-    def forward(self, stream: Tensor, trace: Trace, allowed: Tensor | None) -> Tensor:
-        batch, length, _ = stream.shape
-        projected = self.qkv(stream).view(batch, length, 3, self.heads, self.head_width)
+    def forward(self, residual: Tensor, trace: Trace, allowed: Tensor | None) -> Tensor:
+        batch, length, _ = residual.shape
+        projected = self.qkv(residual).view(batch, length, 3, self.heads, self.head_width)
         query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))
         if self.positions == "rotary":
             query, key = rotate(query, self.rotary_base), rotate(key, self.rotary_base)

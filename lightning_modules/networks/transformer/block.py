@@ -32,8 +32,8 @@ class Mlp(nn.Module):
         self.up = Linear(network.width, hidden * (1 + (self.kind == "swiglu")), network.bias)
         self.out = Linear(hidden, network.width, network.bias)
 
-    def forward(self, stream: Tensor) -> Tensor:
-        hidden = self.up(stream)
+    def forward(self, residual: Tensor) -> Tensor:
+        hidden = self.up(residual)
         if self.kind == "swiglu":
             gate, value = hidden.chunk(2, dim=-1)
             return self.out(functional.silu(gate) * value)
@@ -55,15 +55,15 @@ class Block(nn.Module):
         self.mlp_norm = make_norm(network) if network.mlp != "none" else nn.Identity()
         self.mlp = Mlp(network) if network.mlp != "none" else None
 
-    def forward(self, stream: Tensor, trace: Trace, allowed: Tensor | None) -> Tensor:
-        stream = trace.visit("resid_pre", self.layer, stream)
-        source = self.attention_norm(stream) if self.pre_norm else stream
+    def forward(self, residual: Tensor, trace: Trace, allowed: Tensor | None) -> Tensor:
+        residual = trace.visit("resid_pre", self.layer, residual)
+        source = self.attention_norm(residual) if self.pre_norm else residual
         output = self.dropout(self.attention(source, trace, allowed))
-        stream = stream + trace.visit("attn_out", self.layer, output)
-        stream = stream if self.pre_norm else self.attention_norm(stream)
+        residual = residual + trace.visit("attn_out", self.layer, output)
+        residual = residual if self.pre_norm else self.attention_norm(residual)
         if self.mlp is not None:
-            stream = trace.visit("resid_mid", self.layer, stream)
-            output = self.dropout(self.mlp(self.mlp_norm(stream) if self.pre_norm else stream))
-            stream = stream + trace.visit("mlp_out", self.layer, output)
-            stream = stream if self.pre_norm else self.mlp_norm(stream)
-        return trace.visit("resid_post", self.layer, stream)
+            residual = trace.visit("resid_mid", self.layer, residual)
+            output = self.dropout(self.mlp(self.mlp_norm(residual) if self.pre_norm else residual))
+            residual = residual + trace.visit("mlp_out", self.layer, output)
+            residual = residual if self.pre_norm else self.mlp_norm(residual)
+        return trace.visit("resid_post", self.layer, residual)

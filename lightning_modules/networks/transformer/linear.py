@@ -11,7 +11,7 @@ FEWEST_PRODUCTS = 1 << 23
 """Below this many multiplications, oneDNN's set-up costs more than it saves."""
 
 
-def linear(stream: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(vectors: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, computed as a 1 × 1 convolution where that is faster.
 
     torch gives a float32 matrix product to MKL, which on AMD processors reaches half the speed of
@@ -19,19 +19,19 @@ def linear(stream: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """
     outputs, inputs = weight.shape
     if (
-        stream.is_cpu
-        and stream.numel() % (IMAGES * inputs) == 0
-        and stream.numel() * outputs >= FEWEST_PRODUCTS
+        vectors.is_cpu
+        and vectors.numel() % (IMAGES * inputs) == 0
+        and vectors.numel() * outputs >= FEWEST_PRODUCTS
         and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
     ):
-        images = stream.reshape(IMAGES, -1, 1, inputs).permute(0, 3, 1, 2)
+        images = vectors.reshape(IMAGES, -1, 1, inputs).permute(0, 3, 1, 2)
         mapped = functional.conv2d(images, weight[:, :, None, None], bias)
-        return mapped.permute(0, 2, 3, 1).reshape(*stream.shape[:-1], outputs)
-    return functional.linear(stream, weight, bias)
+        return mapped.permute(0, 2, 3, 1).reshape(*vectors.shape[:-1], outputs)
+    return functional.linear(vectors, weight, bias)
 
 
 class Linear(nn.Linear):
     """`nn.Linear`, through `linear`."""
 
-    def forward(self, stream: Tensor) -> Tensor:
-        return linear(stream, self.weight, self.bias)
+    def forward(self, vectors: Tensor) -> Tensor:
+        return linear(vectors, self.weight, self.bias)

@@ -37,8 +37,8 @@ class Transformer(Model):
         bias: Whether linear maps and LayerNorms have biases. The unembedding never does.
         tied: Unembed with the embedding.
         dropout: On the embedding, the attention pattern and each sublayer's output.
-        weight_std: Draw linear maps from a normal law, those that write to the residual stream
-            scaled by 1/sqrt(2 layers), as in GPT-2; null keeps PyTorch's own initialisation.
+        weight_std: Draw linear maps from a normal distribution, scaling those that write to the
+            residual stream by 1/sqrt(2 layers), as in GPT-2; null keeps PyTorch's initialisation.
         embedding_std: Of the token and position embeddings.
         offset_scale: Multiplies the offset bias, so that it learns faster.
         rotary_base: Sets the slowest rotary frequency.
@@ -106,8 +106,7 @@ class Transformer(Model):
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
 
-    @property
-    def sites(self) -> tuple[str, ...]:
+    def layer_sites(self, layer: int) -> tuple[str, ...]:
         absent = ("resid_mid", "mlp_out") if self.mlp == "none" else ()
         return tuple(site for site in SITES if site not in absent)
 
@@ -119,22 +118,22 @@ class Transformer(Model):
         self, tokens: Tensor, trace: Trace, layers: range, allowed: Tensor | None, logits: bool
     ) -> None:
         length = tokens.shape[1]
-        stream = functional.embedding(tokens, self.embedding)
+        residual = functional.embedding(tokens, self.embedding)
         if self.positions == "learned":
-            stream = stream + self.position_embedding[:length]
+            residual = residual + self.position_embedding[:length]
         if self.positions == "sinusoidal":
-            stream = stream + sinusoids(length, self.width, tokens.device).to(stream.dtype)
-        stream = functional.dropout(stream, self.dropout, self.training)
+            residual = residual + sinusoids(length, self.width, tokens.device).to(residual.dtype)
+        residual = functional.dropout(residual, self.dropout, self.training)
         for layer in layers:
-            stream = self.blocks[layer](stream, trace, allowed)
+            residual = self.blocks[layer](residual, trace, allowed)
         if logits:
-            trace.logits = self._read_out(self.last_norm(stream))
+            trace.logits = self._read_out(self.last_norm(residual))
 
-    def _read_out(self, stream: Tensor) -> Tensor:
+    def _read_out(self, residual: Tensor) -> Tensor:
         if self.shape.root:
-            require(stream.shape[1] == self.shape.context, "a root head reads whole windows only")
-            return self.head(stream.flatten(1))[:, None]
-        return linear(stream, self.unembedding()) if self.tied else self.head(stream)
+            require(residual.shape[1] == self.shape.context, "a root head reads whole windows only")
+            return self.head(residual.flatten(1))[:, None]
+        return linear(residual, self.unembedding()) if self.tied else self.head(residual)
 
     def output_projection(self, layer: int) -> Tensor:
         weight = cast(Block, self.blocks[layer]).attention.out.weight
@@ -151,6 +150,18 @@ class Transformer(Model):
         )
         gain, bias = cast(Tensor, self.last_norm.weight), getattr(self.last_norm, "bias", None)
         return FinalNorm(gain, bias, self.norm_epsilon, centred=self.norm == "layer")
+
+    def activations_per_token(self, on_cpu: bool) -> int:
+        hidden = self.mlp_width or 4 * self.width
+        mlp = {"none": 0, "relu": hidden, "swiglu": 4 * hidden}.get(self.mlp, 2 * hidden)
+        # Each sublayer keeps its input, and its norm's; attention adds queries, keys, values and z.
+        kept_inputs = (1 + (self.mlp != "none")) * (1 + (self.norm != "none"))
+        layer = (kept_inputs + 3) * self.width + mlp
+        # A CPU's fused kernel has no dropout, and no gradient for a bias, so patterns are kept.
+        trains_bias = self.positions in ("offset_bias", "relative_keys")
+        if on_cpu and (trains_bias or self.dropout):
+            layer += self.heads * self.shape.context
+        return super().activations_per_token(on_cpu) + self.layers * layer
 
     def flops_per_token(self) -> float:
         readout = 6 * self.width * self.shape.outputs

@@ -15,7 +15,7 @@ from emergence.lightning_modules import Transformer
 class Scripted(Transformer):
     """Predicts whatever its `laws` give for the tokens."""
 
-    def forward(self, tokens, prefix=None):
+    def forward(self, tokens):
         return torch.as_tensor(self.laws(tokens.numpy())).log()
 
 

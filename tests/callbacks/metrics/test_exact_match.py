@@ -8,7 +8,7 @@ from emergence.datamodules import Balancer, Pairs, Stream
 from emergence.datamodules.files.pairs import read_pairs
 from emergence.datamodules.languages.pairs import END, SEPARATOR, START
 from emergence.errors import UserError
-from emergence.lightning_modules import Transformer
+from emergence.lightning_modules import Inputs, Transformer
 from tests.cases.syntax import PAIRS
 
 
@@ -29,7 +29,9 @@ def decode(model, language, source):
     tokens = [START, *map(language.vocabulary.index, source), SEPARATOR]
     prefix = len(tokens)
     while tokens[-1] != END and len(tokens) <= language.context:
-        tokens.append(int(model(torch.tensor([tokens]), torch.tensor([prefix]))[0, -1].argmax()))
+        tokens.append(
+            int(model(Inputs(torch.tensor([tokens]), torch.tensor([prefix])))[0, -1].argmax())
+        )
     return language.decode(tokens[prefix:]).split()
 
 
@@ -63,7 +65,7 @@ def test_one_pass_agrees_with_greedy_decoding_as_a_model_learns_the_pairs():
             accuracies.append(evaluate(ExactMatch(chunk=7), stream, model).scalars["accuracy"])
             assert accuracies[-1] == np.mean(right)
         optimizer.zero_grad()
-        logits = model(inputs, prefix).transpose(1, 2)
+        logits = model(Inputs(inputs, prefix)).transpose(1, 2)
         functional.cross_entropy(logits, torch.tensor(examples.targets)).backward()
         optimizer.step()
     assert 0 == accuracies[0] < accuracies[1] < accuracies[2] == 1

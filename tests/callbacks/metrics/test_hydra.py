@@ -7,7 +7,7 @@ from emergence.callbacks.measuring.prompts import Prompts
 from emergence.callbacks.metrics.hydra import direct_effects, reading_direction
 from emergence.datamodules import Documents, Stream
 from emergence.errors import UserError
-from emergence.lightning_modules import Transformer
+from emergence.lightning_modules import Inputs, Transformer
 from emergence.lightning_modules.model import seeded
 from emergence.lightning_modules.networks.constructions.backup_circuit import backup_circuit
 from emergence.lightning_modules.networks.constructions.bigram_circuit import bigram_circuit
@@ -52,7 +52,7 @@ def test_the_slopes_error_is_its_spread_over_fresh_prompts():
         # All of a prompt's units share its noise, which an error over units would understate.
         losses, noises = 1 + torch.randn(2, 400, 128, 1, 1).expand(-1, -1, -1, 3, 1)
     samples = zip(losses, (0.4 * losses + noises)[..., None, None], strict=True)
-    found = [metric.summarize({"loss": a, "response": b}).scalars for a, b in samples]
+    found = [metric.summarize({"loss": a, "response": b}, None).scalars for a, b in samples]
     slopes, errors = np.array([[each["slope"], each["slope_error"]] for each in found]).T
     assert slopes.mean() == pytest.approx(0.4, abs=0.02)
     assert errors.mean() == pytest.approx(slopes.std(), rel=0.12)
@@ -82,12 +82,11 @@ def test_direct_effects_sum_to_the_centred_logit_less_the_bias(settings):
 def test_with_the_divisor_frozen_ablation_moves_the_logit_by_compensation_less_loss(settings):
     model, metric = random_model(**settings), Hydra(prompts=4, donors=2)
     inputs = metric.prepare(STREAM, model)
-    metric.fit(model)
-    rows = metric.measure(model, inputs)
+    rows = metric.measure(model, inputs, metric.fit(model))
     donors = model.run(torch.as_tensor(STREAM.windows("validation", [4, 5]).tokens), "attn_out")
     norm, centre = model.final_norm(), "norm" not in settings
     for row, layer in np.ndindex(4, 3):
-        tokens, last = inputs["tokens"][row, None], inputs["last"][row]
+        tokens, last = inputs["inputs"].tokens[row, None], inputs["last"][row]
         clean = model.run(tokens, ["resid_post", "attn_out"])
         final, moved = clean["resid_post", 2][0, last], 0
         for donor in range(2):
@@ -105,9 +104,10 @@ def test_with_the_divisor_frozen_ablation_moves_the_logit_by_compensation_less_l
 def test_a_sequence_as_its_own_donor_loses_and_regains_nothing():
     model, metric = random_model(), Hydra(prompts=4, donors=1)
     metric.prepare(STREAM, model)
-    metric.fit(model)
     tokens = torch.as_tensor(STREAM.windows("validation", [4, 4, 0]).tokens)
-    rows = metric.measure(model, {"tokens": tokens, "last": torch.tensor([2, 9, 9])})
+    rows = metric.measure(
+        model, {"inputs": Inputs(tokens), "last": torch.tensor([2, 9, 9])}, metric.fit(model)
+    )
     for values in rows.values():
         assert values[:2].abs().max() < 1e-5 < 1e-3 < values[2].abs().max()
 
@@ -123,7 +123,7 @@ def test_attention_that_does_nothing_has_no_slope():
 def test_a_masked_model_is_read_where_it_is_masked():
     stream = Stream(LANGUAGE, objective="masked")
     inputs = Hydra(prompts=8).prepare(stream, Transformer(stream.shape, causal=False).eval())
-    assert (inputs["tokens"][range(8), inputs["last"]] == len(LANGUAGE.vocabulary)).all()
+    assert (inputs["inputs"].tokens[range(8), inputs["last"]] == len(LANGUAGE.vocabulary)).all()
 
 
 def test_what_has_no_direct_effects_is_refused():

@@ -18,12 +18,15 @@ from emergence.lightning_modules.model import seeded
 class Predicting(Model):
     """An oracle in a model's place."""
 
-    sites, layers, device = (), 1, torch.device("cpu")
+    layers, device = 1, torch.device("cpu")
 
     def __init__(self, stream, predict):
         super().__init__()
         self.shape, self.causal = stream.shape, stream.objective == "next_token"
         self.predict = predict
+
+    def layer_sites(self, layer):
+        return ()
 
     def traverse(self, tokens, trace, layers, allowed, logits):
         ids = tokens.numpy()

@@ -6,7 +6,7 @@ import torch
 
 from emergence.datamodules import Shape
 from emergence.errors import UserError
-from emergence.lightning_modules import Transformer
+from emergence.lightning_modules import Inputs, Transformer
 from emergence.lightning_modules.model import seeded
 from emergence.lightning_modules.networks.transformer.network import Positions
 
@@ -109,7 +109,9 @@ def test_a_pass_can_stop_and_start_again():
 
 
 def test_a_prefix_sees_itself_both_ways_and_nothing_else_does():
-    pattern = make().run(TOKENS, read="pattern", prefix=torch.tensor([0, 4, 9]))["pattern", 0][:, 0]
+    pattern = make().run(Inputs(TOKENS, torch.tensor([0, 4, 9])), read="pattern")["pattern", 0][
+        :, 0
+    ]
     expected = torch.ones(3, 9, 9).tril().bool()
     expected[1, :4, :4] = expected[2] = True
     assert torch.equal(pattern > 0, expected)

@@ -8,7 +8,7 @@ from emergence.callbacks.measuring.syntax.brackets import project
 from emergence.callbacks.measuring.syntax.chart import span_charts, views
 from emergence.datamodules import Shape
 from emergence.datamodules.sentences import Sentence
-from emergence.lightning_modules import Transformer
+from emergence.lightning_modules import Inputs, Transformer
 
 LAYERS = 3
 
@@ -34,14 +34,14 @@ def sentence(sizes, start=0, end=0, prefix=False):
 def plain_chart(model, sentence, threshold, layer):
     """One whole pass for each span, with the mask written into the attention scores."""
     tokens, prefix = torch.tensor(sentence.tokens)[None], torch.tensor([sentence.prefix])
-    usual = model.run(tokens, "resid_post", prefix=prefix)["resid_post", layer][0]
+    usual = model.run(Inputs(tokens, prefix), "resid_post")["resid_post", layer][0]
     chart = np.zeros((len(sentence), len(sentence)))
     for first, last in combinations_with_replacement(range(len(sentence)), 2):
         low, high = sentence.bounds[first, 0], sentence.bounds[last, 1]
         hidden = torch.zeros(len(usual), len(usual))
         hidden[:, sentence.bounds[0, 0] : low] = hidden[:, high : sentence.bounds[-1, 1]] = -1e9
         write = {("scores", at): hidden.add for at in range(threshold, LAYERS)}
-        confined = model.run(tokens, "resid_post", write, prefix=prefix)["resid_post", layer][0]
+        confined = model.run(Inputs(tokens, prefix), "resid_post", write)["resid_post", layer][0]
         sums = [vectors[low:high].double().sum(0) for vectors in (usual, confined)]
         chart[first, last] = 1 - torch.cosine_similarity(*sums, dim=0)
     return chart

@@ -34,8 +34,8 @@ def test_it_is_the_bigram_strategy_at_every_position(alpha):
 
 
 class Strategy(BigramCounter):
-    def forward(self, tokens, prefix=None):
-        return torch.tensor(self.predict(next_token(Windows(tokens.numpy())))).log()
+    def forward(self, inputs):
+        return torch.tensor(self.predict(next_token(Windows(inputs.tokens.numpy())))).log()
 
 
 @pytest.mark.parametrize("stage", range(4))
