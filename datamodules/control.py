@@ -1,10 +1,11 @@
-"""A flat twin of any language: the same vocabulary, lengths and n-gram statistics, and no more.
+"""A flat control for any language, with only its vocabulary, lengths and n-gram statistics.
 
-A twin window keeps the special tokens of the language's own window in their places, and redraws
-each run of words between them. Under `bigram`, a run's probability is proportional to a product of
-weights, one for each pair of neighbours. The weights are fitted until the expected pair counts are
-the language's, which gives the distribution of most entropy with those lengths and those counts. A
-plain Markov chain would not do: it has its own lengths, and holding it to others moves its pairs.
+The control, or twin, of a window keeps the window's special tokens in place, and redraws each run
+of words between them. Under `bigram`, a run's probability is proportional to a product of weights,
+one for each adjacent pair. The weights are fitted until the expected bigram counts match the
+language's, which gives the maximum-entropy distribution with those lengths and counts. A plain
+Markov chain would not work: it has its own distribution of lengths, and forcing other lengths on it
+changes its bigram frequencies.
 """
 
 import hashlib
@@ -25,13 +26,13 @@ from emergence.errors import require
 Control = Literal["unigram", "bigram"]
 
 SAMPLE_TOKENS = 1 << 22
-"""How much of the training split the statistics are counted on."""
+"""How many tokens of the training split the statistics are counted on."""
 
 TOLERANCE = 0.002
 """The total variation allowed between the twin's pair frequencies and the sample's."""
 
 MAX_CELLS = 1 << 27
-"""Of context times vocabulary times special tokens, at 8 bytes each."""
+"""The limit on context × vocabulary × special tokens. Each cell takes 8 bytes."""
 
 _KEPT_LATENTS = ("sentence", "prefix", "maskable")
 
@@ -42,16 +43,18 @@ class Twin:
     Args:
         language: Gives the vocabulary, its special tokens and the context.
         control: Which statistics to match.
-        sample: Batches of the language's windows, on which they are counted.
+        sample: Batches of the language's windows, on which the statistics are counted.
     """
 
     def __init__(self, language: Language, control: Control, sample: Iterable[Windows]) -> None:
-        # One more id stands for the window's edges.
+        # An extra id marks the edges of a window.
         self._edge = len(language.vocabulary)
         self._is_word = ~np.isin(np.arange(self._edge + 1), [*language.special, self._edge])
         pairs, runs = self._count(sample)
         self._unigram = np.cumsum(pairs.sum(0) * self._is_word)
-        require(self._unigram[-1], "data.control needs words, and the language has only specials")
+        require(
+            self._unigram[-1], "data.control needs words, and the language has only special tokens"
+        )
         self._column = np.full(self._edge + 1, -1)
         self._weights, self._onward = pairs, np.zeros((0, 0, 0))
         if control == "bigram":
@@ -67,14 +70,17 @@ class Twin:
             self._onward = chain.backward(self._weights, language.context + 1)[0]
 
     def _framed(self, windows: Windows) -> np.ndarray:
-        """The tokens between edges, followed by the last position's target where it has one."""
+        """Pad the tokens with the edge id, after appending the last position's target if any."""
         framed = np.pad(windows.tokens, ((0, 0), (1, 2)), constant_values=self._edge)
         if (targets := windows.latents.get("targets")) is not None:
             framed[:, -2] = np.where(targets[:, -1] == IGNORED, self._edge, targets[:, -1])
         return framed.astype(np.int64)
 
     def _count(self, sample: Iterable[Windows]) -> tuple[sparse.csr_array, np.ndarray]:
-        """Counts of pairs with a word, and rows of (opener, words, closer, count) for the runs."""
+        """Count the bigrams that include a word, and the runs of words.
+
+        Each row of the runs is (opening token, number of words, closing token, count).
+        """
         shape = (self._edge + 1,) * 2
         pairs = sparse.csr_array(shape)
         runs: Counter[tuple[int, ...]] = Counter()
@@ -108,19 +114,21 @@ class _Chain:
         self.closers, self.columns = np.unique(runs[:, 2], return_inverse=True)
 
     def identity(self) -> str:
-        """All that the fit depends on."""
+        """The cache key, which covers everything that the fit depends on."""
         parts = self.rows, self.pairs.indices, self.pairs.data, self.runs, self.is_word
         return f"1 {TOLERANCE} {[hashlib.sha256(part.tobytes()).hexdigest() for part in parts]}"
 
-    def weights(self, logs: np.ndarray) -> sparse.csr_array:
-        """A weight for each pair that was seen."""
+    def weights(self, log_weights: np.ndarray) -> sparse.csr_array:
+        """Build the sparse matrix that has a weight for each pair that was seen."""
         pairs = self.pairs
-        return sparse.csr_array((np.exp(logs), pairs.indices, pairs.indptr), pairs.shape)
+        return sparse.csr_array((np.exp(log_weights), pairs.indices, pairs.indptr), pairs.shape)
 
     def backward(self, weights: sparse.csr_array, longest: int) -> tuple[np.ndarray, np.ndarray]:
-        """[n, token, closer]: the weight of n words from this one on, and then the closer.
+        """Compute the backward weights, [n, token, closer].
 
-        Each [n, :, closer] is divided by its largest entry, which is returned too.
+        An entry is the total weight of n words that start with the token and are followed by the
+        closing token. Each [n, :, closer] is divided by its largest entry, and those scales are
+        returned too.
         """
         onward = np.zeros((longest + 1, len(self.is_word), len(self.closers)))
         onward[0, self.closers, np.arange(len(self.closers))] = 1
@@ -131,15 +139,15 @@ class _Chain:
             onward[words] = reached / scales[words]
         return onward, scales
 
-    def loss(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
-        """The negative log likelihood, and its gradient: the expected counts less the sample's."""
-        weights, (openers, lengths, _, counts) = self.weights(logs), self.runs.T
+    def loss(self, log_weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """The negative log likelihood, and its gradient: expected minus observed bigram counts."""
+        weights, (openers, lengths, _, counts) = self.weights(log_weights), self.runs.T
         onward, scales = self.backward(weights, lengths.max())
         distinct, which = np.unique(openers, return_inverse=True)
         totals = np.einsum("ot,ntc->onc", weights[distinct].toarray(), onward)
         totals = totals[which, lengths, self.columns]
         log_totals = np.log(totals) + np.log(scales).cumsum(0)[lengths, self.columns]
-        # The forward weights are the loss's derivatives by the backward ones.
+        # The forward weights are the derivatives of the loss with respect to the backward weights.
         forward = np.zeros_like(onward)
         forward[lengths, openers, self.columns] = counts / totals
         for words in range(lengths.max(), 0, -1):
@@ -148,21 +156,23 @@ class _Chain:
             part.transpose(1, 0, 2).reshape(len(self.is_word), -1) for part in (forward, onward)
         )
         expected = weights.data * _row_products(before, after, self.rows, weights.indices)
-        return float(counts @ log_totals - self.pairs.data @ logs), expected - self.pairs.data
+        return float(
+            counts @ log_totals - self.pairs.data @ log_weights
+        ), expected - self.pairs.data
 
     def fit(self) -> dict[str, np.ndarray]:
-        """The log weights whose expected counts are the sample's, within `TOLERANCE`."""
+        """Find log weights whose expected counts match the sample's, within `TOLERANCE`."""
         from scipy.optimize import minimize
 
         counts = self.pairs.data
-        # From the Markov chain, in units in which every pair's curvature is near 1.
+        # Start from the Markov chain, and rescale so that every pair's curvature is near 1.
         markov, units = np.log(counts / self.pairs.sum(1)[self.rows]), counts**-0.5
         closest = {"logs": markov, "distance": np.array(np.inf)}
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-            loss, gradient = self.loss(logs := markov + point * units)
+            loss, gradient = self.loss(log_weights := markov + point * units)
             if (distance := np.abs(gradient).sum() / counts.sum() / 2) < closest["distance"]:
-                closest.update(logs=logs, distance=distance)
+                closest.update({"logs": log_weights, "distance": distance})
             return loss, gradient * units
 
         def stop_when_close(point: np.ndarray) -> None:
@@ -176,8 +186,8 @@ class _Chain:
         )
         require(
             closest["distance"] <= TOLERANCE,
-            f"the bigram control stayed {closest['distance']:.3f} from the language's pairs, in "
-            "total variation; shorten the context, or set data.control to unigram",
+            f"the bigram control's fit stopped at a total variation of {closest['distance']:.3f} "
+            "from the language's bigrams; shorten the context, or set data.control to unigram",
         )
         return closest
 
@@ -227,5 +237,6 @@ def _redraw(
             if total:
                 tokens[position] = successors[first + choose(state, cumulative[: last - first])]
             else:
-                # The unigram control; or a run so rare that the sample's pairs cannot fill it.
+                # This is the unigram control, or a run so rare that the sample's bigrams cannot
+                # fill it.
                 tokens[position] = choose(state, unigram)

@@ -13,7 +13,7 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 def make_key(*parts: object) -> int:
-    """A 63-bit key that differs with every part: `make_key(seed, "validation")`."""
+    """Hash the parts into a 63-bit key, as in `make_key(seed, "validation")`."""
     digest = hashlib.blake2b("\0".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
@@ -48,7 +48,7 @@ def below(state: np.ndarray, bound: int) -> int:
 
 @njit(cache=True, inline="always")
 def choose(state: np.ndarray, cumulative: np.ndarray) -> int:
-    """An index drawn by the running sums of its weights. A weight of 0 is never drawn."""
+    """Draw an index, given cumulative weights. An index of weight 0 is never drawn."""
     point = uniform(state) * cumulative[-1]
     low, high = 0, len(cumulative) - 1
     while low < high:

@@ -1,4 +1,4 @@
-"""All that `emergence inspect` says of a stream, as data that JSON can hold."""
+"""What `emergence inspect` reports about a data stream, in a form that JSON can hold."""
 
 from typing import Any
 
@@ -46,10 +46,11 @@ def describe(stream: Stream, tokens: int, samples: int) -> dict[str, Any]:
 
 
 def oracle_losses(stream: Stream) -> dict[str, dict[str, float | bool]]:
-    """Each oracle's held-out loss in nats a target, with its standard error over windows.
+    """Each oracle's held-out loss in nats per target, with its standard error over windows.
 
-    The Bayes-optimal oracle's loss estimates the entropy of the targets given the inputs. There
-    are none for a control, which the oracles do not describe, or for windows too large to afford.
+    The Bayes-optimal oracle's loss estimates the entropy of the targets given the inputs. The
+    result is empty for a control, which the oracles do not describe, and for windows that are too
+    large to score.
     """
     language, objective = stream.language, stream.objective
     oracles = language.oracles(objective)
@@ -63,7 +64,7 @@ def oracle_losses(stream: Stream) -> dict[str, dict[str, float | bool]]:
     for name, predict in oracles.items():
         targets = examples.targets.clip(min=0)[..., None]
         likelihoods = np.take_along_axis(predict(examples), targets, axis=-1)[..., 0]
-        # An oracle that rules out what happened has no finite loss.
+        # An oracle that gives an observed target probability 0 has no finite loss.
         if scored.any() and likelihoods[scored].all():
             totals, sizes = -np.log(np.where(scored, likelihoods, 1)).sum(1), scored.sum(1)
             loss = totals.sum() / sizes.sum()

@@ -1,4 +1,4 @@
-"""What passes from a language to a model: windows, the examples made of them, and their sizes."""
+"""The data that passes from a language to a model: windows, examples and their sizes."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -23,8 +23,8 @@ class Windows:
     - `leaf_depth`, `join_depth`: the constituency tree, as each word's depth below the sentence's
       root and the depth of the lowest node above both it and the next word.
     - `root` [batch]: the label of the root objective.
-    - `targets`: next-token targets, where they are not simply the window moved by one.
-    - `maskable`: false where the masked objective must leave the token, such as a start token.
+    - `targets`: next-token targets, where they are not simply the window shifted by one.
+    - `maskable`: false where the masked objective must not hide the token, such as a start token.
     - `prefix` [batch]: how many leading tokens see each other in both directions.
     """
 
@@ -34,7 +34,7 @@ class Windows:
 
 @dataclass
 class Examples:
-    """Windows as an objective presents them.
+    """Windows turned into the inputs and targets of an objective.
 
     Attributes:
         inputs: What the model reads, [batch, context]. The mask token is the id after the last.
@@ -55,7 +55,7 @@ class Shape:
         inputs: How many ids the model reads.
         outputs: How many ids or labels it predicts.
         context: The longest input, in tokens.
-        root: Whether it predicts one label a window, not one token a position.
+        root: Whether it predicts one label per window, instead of one token per position.
     """
 
     inputs: int

@@ -16,7 +16,10 @@ TOKENS_AT_ONCE = 1 << 20
 
 
 def variant(language: Language, changes: Mapping[str, Any]) -> Language:
-    """The language with some settings changed. It keeps its grammar unless they define that."""
+    """Copy the language with some settings changed.
+
+    The copy keeps the original's grammar, unless the changed settings define the grammar.
+    """
     kind, parser = type(language), ArgumentParser(exit_on_error=False)
     settings = [item.name for item in fields(language) if item.init]  # type: ignore[arg-type]
     for name in changes:
@@ -32,9 +35,9 @@ def variant(language: Language, changes: Mapping[str, Any]) -> Language:
     changed = replace(language, **{name: checked[name] for name in changes})  # type: ignore[type-var]
     require(
         changed.vocabulary == language.vocabulary and changed.context == language.context,
-        f"{dict(changes)} changes the vocabulary or the context, which a test must keep",
+        f"{dict(changes)} changes the vocabulary or the context, which a test set must keep",
     )
-    # A run's saved grammar prevails over one built anew, but must not hide a change to the grammar.
+    # Prefer the run's saved grammar to a rebuilt one, unless the changes alter the grammar.
     built = language.build()
     if built.keys() == changed.tables.keys() and all(
         np.array_equal(table, changed.tables[name]) for name, table in built.items()
@@ -44,9 +47,9 @@ def variant(language: Language, changes: Mapping[str, Any]) -> Language:
 
 
 def scrambled(examples: Examples, words: int, rng: np.random.Generator) -> Examples:
-    """The same examples with every token but the masks drawn uniformly.
+    """Replace every token of the examples, except the masks, with a uniformly random one.
 
-    The targets say only which positions are scored.
+    The targets are kept, but only to mark which positions are scored.
     """
     tokens = rng.integers(words, size=examples.inputs.shape)
     latents = {name: rows for name, rows in examples.windows.latents.items() if name == "prefix"}
@@ -55,7 +58,7 @@ def scrambled(examples: Examples, words: int, rng: np.random.Generator) -> Examp
 
 
 def in_training_set(stream: Stream, tokens: np.ndarray) -> np.ndarray:
-    """Whether each of the windows [batch, context] is among the stream's `train_size`."""
+    """Whether each window [batch, context] is among the `train_size` training windows."""
     assert stream.train_size is not None
     wanted, places = np.unique(_as_records(tokens), return_inverse=True)
     found = np.zeros(len(wanted), dtype=bool)
@@ -69,5 +72,5 @@ def in_training_set(stream: Stream, tokens: np.ndarray) -> np.ndarray:
 
 
 def _as_records(tokens: np.ndarray) -> np.ndarray:
-    """Each window as one value that sorts and compares."""
+    """View each window as a single value, so that windows can be sorted and compared."""
     return np.ascontiguousarray(tokens, dtype=np.int32).view(f"V{4 * tokens.shape[1]}")[:, 0]

@@ -34,7 +34,7 @@ def _hide(key: int, indices: np.ndarray, context: int, masks: int) -> np.ndarray
     hidden = np.zeros((len(indices), context), np.bool_)
     for row, index in enumerate(indices):
         state = start(key, index)
-        # Floyd's method: a uniform subset in one draw a member.
+        # Floyd's algorithm draws a uniform subset with one random number per member.
         for last in range(context - masks, context):
             position = below(state, last + 1)
             hidden[row, last if hidden[row, position] else position] = True

@@ -12,24 +12,24 @@ from emergence.datamodules.stream import Stream
 from emergence.errors import require
 
 SHORTEST = 3
-"""Fewer words leave no choice of tree."""
+"""The fewest words in a sentence. A shorter one has only one possible tree."""
 
 MAX_WORDS = 512
 MAX_SENTENCES = 100_000
 
 PATIENCE = 50
-"""Windows tried for each sentence wanted."""
+"""How many windows to try for each sentence that is wanted."""
 
 
 @dataclass(eq=False)
 class Sentence:
-    """One sentence of n words, in the input that a model reads it in.
+    """One sentence of n words, with the model input that contains it.
 
     Attributes:
-        tokens: The whole input, with no padding. Tokens in no word, such as start and end tokens,
-            belong to no span and are never hidden.
+        tokens: The whole input, with no padding. Tokens that are part of no word, such as start and
+            end tokens, belong to no span and are never hidden.
         bounds: [n, 2]: each word's first token, and the one after its last.
-        words: Their names, for drawing trees.
+        words: The text of each word, for drawing trees.
         heads: [n]: the index of each word's head among the words; -1 at the root.
         leaf_depth: [n]: each word's depth below the root of the constituency tree.
         join_depth: [n - 1]: the depth of the lowest node above each word and the next.
@@ -54,10 +54,10 @@ class Sentence:
 
 @runtime_checkable
 class SentenceSource(Protocol):
-    """A language whose sentences are a finite list, such as a file's, and not drawn in windows."""
+    """A language that lists its sentences, such as those of a file, instead of drawing windows."""
 
     def list_sentences(self, split: str) -> Sequence[Sentence]:
-        """All of a split's sentences. Metrics shuffle them, and hold some out, themselves."""
+        """List all of a split's sentences. Metrics do their own shuffling and holding out."""
         ...
 
 
@@ -69,18 +69,19 @@ def choose_sentences(
     causal: bool,
     tree: Literal["heads", "leaf_depth"] | None = None,
 ) -> tuple[list[Sentence], float]:
-    """Up to `count` sentences of 3 to `longest` words, in a fixed random order.
+    """Choose up to `count` sentences of 3 to `longest` words, in a fixed random order.
 
-    A window gives its first sentence. A causal model is spared the tokens after that sentence;
-    any other reads the whole window, as in training.
+    Each window contributes its first sentence. For a causal model the tokens after that sentence
+    are dropped; any other model reads the whole window, as in training.
 
     Args:
-        stream: Where they come from.
-        split: Which split.
-        count: How many are wanted; a finite or unwilling source gives fewer.
-        longest: The most words.
-        causal: Whether the model is.
-        tree: A field of `Sentence` that each must have.
+        stream: The data that the sentences come from.
+        split: The split that they come from.
+        count: How many are wanted. Fewer are returned if the source runs out, or if too few of its
+            sentences are usable.
+        longest: The most words in a sentence.
+        causal: Whether the model is causal.
+        tree: A field of `Sentence` that every chosen sentence must have.
 
     Returns:
         The sentences, and the share of those tried that was too long for `longest` or the context.

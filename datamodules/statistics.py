@@ -1,4 +1,4 @@
-"""What any language's windows are like: how they repeat, their marginal and their lengths."""
+"""Statistics of any language's windows: repetition, word frequencies and sentence lengths."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from emergence.datamodules.examples import Windows
 from emergence.datamodules.stream import TRAIN, Stream
 
 TOKENS = 1 << 17
-"""The size of a sample."""
+"""The default size of a sample, in tokens."""
 
 LEAST_COUNT = 5
 """Rarer words are left out of the Zipf fit, since their ranks are mostly noise."""
@@ -24,10 +24,10 @@ def measure_language(stream: Stream, tokens: int = TOKENS) -> dict[str, float]:
 
 
 def measure_windows(stream: Stream, windows: Windows) -> dict[str, float]:
-    """Statistics of some of a stream's windows. One that is undefined is left out.
+    """Compute statistics of some of a stream's windows, leaving out any that is undefined.
 
-    Special ids count as no word. A null is the same statistic once the words of the whole sample
-    have been shuffled, which keeps the marginal and nothing else.
+    Special ids are not counted as words. A null is the same statistic after shuffling the words of
+    the whole sample, which keeps the unigram distribution and nothing else.
     """
     words = ~np.isin(windows.tokens, stream.language.special)
     shuffled = windows.tokens.copy()
@@ -54,6 +54,7 @@ def measure_repeats(tokens: np.ndarray, counted: np.ndarray | bool = True) -> di
     context = tokens.shape[1]
     counted = np.broadcast_to(counted, tokens.shape) & (np.arange(context) >= context // 2)
     repeat = _came_earlier(tokens) & counted
+    # Give each distinct bigram one id, so that bigrams can be sorted like tokens.
     pairs = tokens[:, :-1].astype(np.int64) * (int(tokens.max()) + 1) + tokens[:, 1:]
     shares = {"frequency": repeat[counted], "reliability": _came_earlier(pairs)[repeat[:, :-1]]}
     return {name: float(hits.mean()) for name, hits in shares.items() if hits.size}
@@ -68,9 +69,9 @@ def _came_earlier(values: np.ndarray) -> np.ndarray:
 
 
 def measure_marginal(words: np.ndarray) -> dict[str, float]:
-    """The shape of a sample's word counts.
+    """Describe the unigram distribution of a sample of words.
 
-    `unigram_entropy` is that of the counts, in nats; `top_share` is the commonest word's share;
+    `unigram_entropy` is its entropy in nats, and `top_share` is the most frequent word's share.
     `zipf_exponent` is minus the least-squares slope of log count on log rank, with each decade of
     ranks given the same weight.
     """
@@ -92,9 +93,10 @@ def measure_marginal(words: np.ndarray) -> dict[str, float]:
 
 
 def sentence_lengths(windows: Windows) -> np.ndarray:
-    """The words in each sentence that its window holds whole; none if there are no sentences."""
+    """The length in words of each complete sentence; empty if the windows have no sentences."""
     if "sentence" not in windows.latents:
         return np.zeros(0, np.int64)
     sentence = windows.latents["sentence"]
+    # Offset each window's sentence numbers, so that they are unique across the batch.
     numbers = sentence + np.arange(len(sentence))[:, None] * (int(sentence.max()) + 1)
     return np.unique(numbers[sentence >= 0], return_counts=True)[1]

@@ -1,4 +1,4 @@
-"""What a language offers, as its attribute `task_prompts`, to have function vectors measured."""
+"""The `task_prompts` attribute that a language needs for function vectors to be measured on it."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -13,7 +13,7 @@ class TaskPrompts(Protocol):
     def prompt(
         self, task: int, inputs: Sequence[int], answers: Sequence[int], query: int
     ) -> list[int]:
-        """The ids of a prompt that ends where the answer to the pair `query` is due.
+        """The ids of a prompt that ends just before the answer to the pair `query`.
 
         Its i-th example has the input of the pair `inputs[i]` and the answer of `answers[i]`.
         """

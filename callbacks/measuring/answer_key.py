@@ -17,24 +17,24 @@ from emergence.lightning_modules.model import Model
 RANKED_PAIRS = 1 << 16
 PLOTTED_PAIRS = 2000
 TIE = 1e-6
-"""Probabilities within this share of the largest tie with it."""
+"""A probability within this relative distance of the largest counts as tied with it."""
 
 
 class AnswerKey:
-    """One test set.
+    """One test set, with each oracle's predictions on it.
 
     Args:
         examples: What the model reads.
-        positions: Where it is asked, [window, slot].
-        targets: The truth there, `IGNORED` where there is none.
-        scored: Which slots count.
+        positions: The positions at which the model is queried, [window, slot].
+        targets: The true target at each of those positions, or `IGNORED` where there is none.
+        scored: A mask of the slots that are scored.
         answers: Each oracle's probabilities, [window, slot, output].
         stages: The oracles that a model can reach, simplest first. The others are informed.
         best: The stage that the gaps and the calibration plot refer to.
-        rng: Picks the probabilities to rank, where there are too many.
+        rng: Samples the probabilities for the rank correlation, if there are too many.
 
     Attributes:
-        inputs: The inputs, of which `score` takes a chunk.
+        inputs: The model's inputs and the answers. `score` takes a chunk of them.
         constants: The scalars that do not depend on the model.
     """
 
@@ -69,8 +69,10 @@ class AnswerKey:
         self._ranks = {name: _unit_ranks(values) for name, values in picked.items()}
         self._reference = picked[best]
         self.constants = self._constants()
-        guess = torch.full((windows, slots, outputs), -np.log(outputs), dtype=torch.float64)
-        self._nulls = self._means(self._compare(guess, self.inputs))
+        uniform_log_probs = torch.full(
+            (windows, slots, outputs), -np.log(outputs), dtype=torch.float64
+        )
+        self._nulls = self._means(self._compare(uniform_log_probs, self.inputs))
 
     def _constants(self) -> dict[str, float]:
         distributions = {name: self.inputs[f"answers/{name}"] for name in self.names}
@@ -84,9 +86,9 @@ class AnswerKey:
         sources = [self.best, *(name for name in self.names if name not in self.stages)]
         gaps = [(source, name) for source in sources for name in self.stages if name != source]
         for source, name in dict.fromkeys([*gaps, *pairwise(reversed(self.stages))]):
-            gap = _divergence(distributions[source], distributions[name].log())
+            gap = _kl_divergence(distributions[source], distributions[name].log())
             constants[f"gap/{source}/{name}"] = float(gap[self._scored].mean())
-        # An oracle of another distribution may rule out what happens in this one.
+        # An oracle for another distribution may give probability 0 to events in this one.
         return {name: value for name, value in constants.items() if np.isfinite(value)}
 
     def score(self, model: Model, inputs: Chunk) -> Rows:
@@ -96,10 +98,10 @@ class AnswerKey:
         return self._compare(asked.double().log_softmax(-1), inputs)
 
     def _compare(self, log_probs: Tensor, inputs: Chunk) -> Rows:
-        rows, choice = _against_truth(log_probs, inputs["targets"]), _choice(log_probs)
+        rows, choice = _against_truth(log_probs, inputs["targets"]), _argmax_distribution(log_probs)
         for name in self.names:
             distribution = inputs[f"answers/{name}"]
-            rows[f"kl/{name}"] = _divergence(distribution, log_probs)
+            rows[f"kl/{name}"] = _kl_divergence(distribution, log_probs)
             rows[f"agreement/{name}"] = (choice * _likeliest(distribution)).sum(-1)
         return {**rows, "probabilities": log_probs.flatten(1).gather(1, inputs["picks"]).exp()}
 
@@ -117,7 +119,7 @@ class AnswerKey:
         return means
 
     def summarize(self, rows: Rows) -> Summary:
-        """The results, from the scores of all windows."""
+        """Turn the scores of all windows into results."""
         summary = Summary(scalars=self._means(rows))
         summary.nulls = {name: self._nulls[name] for name in summary.scalars}
         summary.scalars |= self.constants
@@ -137,7 +139,7 @@ class AnswerKey:
         return summary
 
 
-def _divergence(distribution: Tensor, log_probs: Tensor) -> Tensor:
+def _kl_divergence(distribution: Tensor, log_probs: Tensor) -> Tensor:
     """KL(distribution ‖ exp(log_probs)) over the last axis, with 0 log 0 = 0."""
     return torch.where(distribution > 0, distribution * (distribution.log() - log_probs), 0).sum(-1)
 
@@ -146,7 +148,7 @@ def _likeliest(distribution: Tensor) -> Tensor:
     return distribution >= distribution.amax(-1, keepdim=True) * (1 - TIE)
 
 
-def _choice(log_probs: Tensor) -> Tensor:
+def _argmax_distribution(log_probs: Tensor) -> Tensor:
     """The distribution of the argmax, with ties broken at random."""
     likeliest = _likeliest(log_probs.exp()).double()
     return likeliest / likeliest.sum(-1, keepdim=True)
@@ -156,12 +158,12 @@ def _against_truth(log_probs: Tensor, targets: Tensor) -> Rows:
     truth = targets.clamp(min=0)[..., None]
     return {
         "loss": -log_probs.gather(-1, truth)[..., 0],
-        "accuracy": _choice(log_probs).gather(-1, truth)[..., 0],
+        "accuracy": _argmax_distribution(log_probs).gather(-1, truth)[..., 0],
     }
 
 
 def _unit_ranks(values: np.ndarray) -> np.ndarray | None:
-    """Mean ranks, centred and of length 1; None if all tie."""
+    """Rank the values, averaging ties, then centre and scale to unit norm; None if all tie."""
     from scipy.stats import rankdata
 
     # Single precision keeps rounding errors from breaking exact ties.

@@ -1,4 +1,4 @@
-"""The pictures that metrics share. They use no pyplot state, and cost little to draw."""
+"""Figures that several metrics use. They need no pyplot state, and are cheap to draw."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ def heat_maps(
     limits: tuple[float, float] | None = (0.0, 1.0),
     colours: str = "viridis",
 ) -> Figure:
-    """Matrices [y, x] side by side under their titles, on one colour scale."""
+    """Draw matrices [y, x] side by side, each under its title, on one colour scale."""
     if limits is None:
         values = np.concatenate([np.ravel(panel) for panel in panels.values()])
         limits = float(np.nanmin(values)), float(np.nanmax(values))
@@ -23,7 +23,7 @@ def heat_maps(
     for index, (title, panel) in enumerate(panels.items()):
         axes = figure.add_axes(((0.65 + 2.7 * index) / width, 0.16, 2.3 / width, 0.73))
         image = axes.imshow(panel, colours, aspect="auto", vmin=limits[0], vmax=limits[1])
-        # A given height spares matplotlib measuring every label to place the title.
+        # With an explicit `y`, matplotlib does not measure every label to place the title.
         axes.set_title(title, fontsize=10, y=1.0, parse_math=False)
         axes.set(xlabel=x, ylabel=y if index == 0 else "")
         for axis in (axes.xaxis, axes.yaxis):
@@ -34,7 +34,7 @@ def heat_maps(
 
 
 def lines(curves: Mapping[str, np.ndarray], x: str, y: str) -> Figure:
-    """Curves against their index, with a legend."""
+    """Plot each curve against its index, with a legend."""
     figure = Figure(figsize=(4.8, 3.1), dpi=90)
     axes = figure.add_axes((0.14, 0.16, 0.82, 0.8))
     for label, values in curves.items():

@@ -21,7 +21,7 @@ class Prompts(NamedTuple):
     last: Tensor
 
     def at_last(self, activation: Tensor) -> Tensor:
-        """[batch, position, ...] to [batch, ...]."""
+        """Select each prompt's last position: [batch, position, ...] becomes [batch, ...]."""
         return activation[torch.arange(len(self.last), device=self.last.device), self.last]
 
     def edit(self, change: Callable[[Tensor], Tensor]) -> Edit:
@@ -40,7 +40,7 @@ class Prompts(NamedTuple):
         write: Mapping[Address, Edit] | None = None,
         start: int = 0,
     ) -> tuple[Tensor, Trace]:
-        """The logits at each prompt's end, [batch, output], and what else was read."""
+        """Return the logits at each prompt's last position, [batch, output], and the trace."""
         if not {"resid_pre", "resid_post"} <= set(model.sites):
             trace = model.run(self.tokens, read, write, start=start)
             return self.at_last(trace.logits), trace
@@ -50,7 +50,7 @@ class Prompts(NamedTuple):
 
 
 def pad(prompts: Sequence[Sequence[int]]) -> Prompts:
-    """Prompts for a causal model, which cannot see the padding."""
+    """Pad prompts on the right, where a causal model cannot see the padding."""
     tokens = np.zeros((len(prompts), max(map(len, prompts))), np.int64)
     for row, prompt in zip(tokens, prompts, strict=True):
         row[: len(prompt)] = prompt
@@ -58,7 +58,7 @@ def pad(prompts: Sequence[Sequence[int]]) -> Prompts:
 
 
 def read_out(model: Model, residual: Tensor) -> Tensor:
-    """The logits of final residual vectors [batch, width], by a pass of one token."""
+    """Compute the logits of final residual vectors [batch, width], with a one-token pass."""
     last = model.layers - 1
     tokens = torch.zeros(len(residual), 1, dtype=torch.long, device=residual.device)
     write: dict[Address, Edit] = {
@@ -68,18 +68,18 @@ def read_out(model: Model, residual: Tensor) -> Tensor:
 
 
 def hits(logits: Tensor, answers: Tensor) -> Tensor:
-    """Whether each answer [batch] has the top logit. Those that tie for it share the hit."""
+    """Whether each answer [batch] has the top logit. In an n-way tie it scores 1 / n."""
     top = logits == logits.amax(-1, keepdim=True)
     return top.gather(-1, answers[:, None])[:, 0] / top.sum(-1)
 
 
 def words(language: Language) -> np.ndarray:
-    """The ids that prompts may be made of."""
+    """The ids that prompts may use, which are all but the special ones."""
     return np.setdiff1d(np.arange(len(language.vocabulary)), language.special)
 
 
 def require_next_token(stream: Stream, model: Model) -> None:
-    """Refuse a model that prompts cannot be put to."""
+    """Raise a `UserError` unless the model is causal and predicts the next token."""
     require(
         model.causal and stream.objective == "next_token",
         "it needs a causal model that predicts the next token",

@@ -1,1 +1,1 @@
-"""One metric a file: `FunctionVector` is in `function_vector.py`."""
+"""The metrics, one in each file: `FunctionVector` is in `function_vector.py`."""

@@ -20,11 +20,12 @@ _SHOWN = 8
 
 @dataclass
 class Acceptance(Metric):
-    """Sentences are sampled from the model at temperature 1, and parsed.
+    """Sample sentences from the model at temperature 1, and check them with the parser.
 
-    A window has no start token, so the grammar draws each sample's first word. `accepted` counts
-    sentences of the grammar, and samples cut at `length` that begin one; `whole` counts only the
-    former. The null is the exact bigram predictor's share, on the same random numbers.
+    A window has no start token, so each sample's first word is drawn from the grammar. `accepted`
+    counts grammatical sentences, and also samples cut off at `length` that are valid prefixes;
+    `whole` counts only the former. The null is the score of the exact bigram predictor, sampled
+    with the same random numbers.
 
     Args:
         samples: How many sentences to draw.
@@ -54,9 +55,11 @@ class Acceptance(Metric):
         length = min(self.length, grammar.context, model.shape.context)
         draws = stream.rng("acceptance").random((self.samples, length + 1))
         chunks = np.split(draws, range(self.chunk, self.samples, self.chunk))
-        flat = [self._sample(part, lambda ids: grammar.bigram.after(ids[:, -1])) for part in chunks]
+        bigram_samples = [
+            self._sample(part, lambda ids: grammar.bigram.after(ids[:, -1])) for part in chunks
+        ]
         self._nulls = {
-            name: float(np.concatenate([part[name] for part in flat]).mean())
+            name: float(np.concatenate([part[name] for part in bigram_samples]).mean())
             for name in ("accepted", "whole")
         }
         return {"draws": draws}
@@ -64,24 +67,25 @@ class Acceptance(Metric):
     def _sample(
         self, draws: np.ndarray, predict: Callable[[np.ndarray], np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """Draw a sample for each row of uniform numbers, and judge it. Unused places hold -1."""
+        """Draw a sample for each row of uniform numbers, and parse it. Unused positions hold -1."""
         parser, [end] = self._grammar.parser, self._grammar.special
         tokens = np.full(draws.shape, -1)
-        tokens[:, 0] = _invert(parser.sentence(np.empty(0))[:, :end], draws[:, 0])
-        going = np.arange(len(draws))
+        tokens[:, 0] = _inverse_cdf(parser.sentence(np.empty(0))[:, :end], draws[:, 0])
+        active = np.arange(len(draws))
 
         def possible(rows: np.ndarray) -> np.ndarray:
             return np.array([parser.log_probability(row[row >= 0]) > -np.inf for row in rows], bool)
 
         for position in range(1, draws.shape[1]):
-            # A sample that has gone wrong stays wrong, and an untrained model's rarely end.
+            # At powers of two, drop the samples that are already ungrammatical. They cannot
+            # recover, and an untrained model's samples rarely end.
             if position.bit_count() == 1 and position >= _SHOWN:
-                going = going[possible(tokens[going])]
-            if not len(going):
+                active = active[possible(tokens[active])]
+            if not len(active):
                 break
-            distributions = predict(tokens[going, :position])
-            tokens[going, position] = _invert(distributions, draws[going, position])
-            going = going[tokens[going, position] != end]
+            distributions = predict(tokens[active, :position])
+            tokens[active, position] = _inverse_cdf(distributions, draws[active, position])
+            active = active[tokens[active, position] != end]
         accepted = possible(tokens)
         return {"tokens": tokens, "accepted": accepted, "whole": accepted & (tokens == end).any(1)}
 
@@ -112,7 +116,7 @@ class Acceptance(Metric):
         return [Mechanism("accepted")]
 
 
-def _invert(weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
+def _inverse_cdf(weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """The token that each uniform number picks from its row of weights."""
     cumulative = weights.cumsum(-1)
     return (cumulative <= draws[:, None] * cumulative[:, -1:]).sum(-1)

@@ -1,4 +1,4 @@
-"""Which ancestors each layer knows, after Garnier-Brun et al. (arXiv 2408.15138)."""
+"""Probe each layer for a leaf's ancestors, after Garnier-Brun et al. (arXiv 2408.15138)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from emergence.lightning_modules.model import Model, seeded
 from emergence.onsets import Mechanism, Stages
 
 POSITIONS = 16
-"""Probed in each window, at most."""
+"""The most positions that are probed in each window."""
 
 BATCH = 256
 RATE = 0.02
@@ -26,7 +26,7 @@ SMALLEST_SCALE = 1e-4
 
 
 class Probes(nn.Module):
-    """A separate classifier for each layer and height, all computed in one product."""
+    """A separate classifier for each layer and height, all computed in one batched product."""
 
     def __init__(self, vectors: Tensor, heights: int, hidden: int, symbols: int) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class Probes(nn.Module):
             self.biases.append(torch.zeros(layers, heights, 1, writes))
 
     def forward(self, vectors: Tensor) -> Tensor:
-        """Vectors [example, layer, width] to logits [example, symbol, layer, height]."""
+        """Map vectors [example, layer, width] to logits [example, symbol, layer, height]."""
         values = ((vectors - self.centre) / self.scale).transpose(0, 1)[:, None]
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             values = (values.relu() if index else values) @ weight + bias
@@ -56,11 +56,11 @@ class AncestorProbe(Metric):
     `exact/heightH` is the accuracy of belief propagation that sees every leaf.
 
     Args:
-        fit_windows: Windows that the probes learn from.
-        windows: Other windows, that they are scored on.
+        fit_windows: Windows that the probes are fitted on.
+        windows: Held-out windows that the probes are scored on.
         hidden: Units in a probe's hidden layer; 0 makes it linear.
-        steps: Of Adam, for each fit.
-        filtering: The level of the probed windows; null is the language's own.
+        steps: Adam steps in each fit.
+        filtering: The filtering level of the probed windows; null uses the language's own.
         chunk: Windows in one pass.
         stride: Measure at every `stride`-th scheduled step.
     """
@@ -111,16 +111,22 @@ class AncestorProbe(Metric):
                     np.mean(guess == truth[..., index])
                 )
 
-        twin = model.untrained()
-        probes = self.fit(twin)
-        hits = [self.measure(twin, part, probes)["hits"] for part in self._chunks(inputs, twin)]
+        untrained_model = model.untrained()
+        probes = self.fit(untrained_model)
+        hits = [
+            self.measure(untrained_model, part, probes)["hits"]
+            for part in self._chunks(inputs, untrained_model)
+        ]
         self._untrained = torch.cat(hits).mean(0).cpu().numpy()
         return inputs
 
     def _examples(
         self, stream: Stream, tree: FilteredTree, split: str, count: int
     ) -> tuple[Rows, np.ndarray]:
-        """Unmasked windows, the positions to probe and their ancestors; and all their nodes."""
+        """Draw unmasked windows, with the positions to probe and the ancestors of those.
+
+        The second result holds all the nodes of each window's tree.
+        """
         windows, rng = (
             tree.draw(stream.key("ancestors", split), np.arange(count)),
             stream.rng(split),
@@ -171,7 +177,7 @@ class AncestorProbe(Metric):
                 summary.nulls[name] = max(
                     float(control), self._constants[f"majority/height{height}"]
                 )
-        # Columns are heights, so one that has no ancestor stays blank.
+        # Columns are heights, so a height that has no ancestors stays blank.
         tables = np.full((2, len(accuracy), self._heights[-1] + 1), np.nan)
         tables[..., self._heights] = accuracy, self._untrained
         summary.arrays = panels = {"accuracy": tables[0], "untrained": tables[1]}

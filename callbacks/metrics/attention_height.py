@@ -25,7 +25,7 @@ MAX_DEPTH = 12
 class AttentionHeight(Metric):
     """The share of attention at each height of the query's and key's lowest common ancestor.
 
-    `layerL/heightH` is a mean over heads, queries and windows, and `heightH` is its largest over
+    `layerL/heightH` is a mean over heads, queries and windows, and `heightH` is its maximum over
     the layers. The null is uniform attention over the positions that a query can see.
 
     Args:
@@ -41,13 +41,16 @@ class AttentionHeight(Metric):
     def check(self, stream: Stream, model: Model) -> None:
         stream.check_counts(windows=self.windows)
         require(isinstance(stream.language, FilteredTree), "it needs the language FilteredTree")
-        require(stream.language.context <= 2**MAX_DEPTH, f"it takes a depth up to {MAX_DEPTH}")
+        require(
+            stream.language.context <= 2**MAX_DEPTH, f"it supports a depth of at most {MAX_DEPTH}"
+        )
         model.require_sites("pattern")
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
         length = stream.language.context
         positions = np.arange(length)
-        # The exponent of a whole number is its bit length.
+        # Two leaves meet at the height given by the bit length of their XOR, which is the exponent
+        # that `frexp` returns.
         self._heights = torch.as_tensor(np.frexp(positions[:, None] ^ positions)[1]).flatten()
         self._depth = length.bit_length() - 1
         visible = torch.ones(length, length).tril() if model.causal else torch.ones(length, length)
@@ -55,7 +58,7 @@ class AttentionHeight(Metric):
         return {"tokens": stream.examples("test", np.arange(self.windows)).inputs}
 
     def _by_height(self, pattern: Tensor) -> Tensor:
-        """[..., query, key] to [..., height], a mean over the queries."""
+        """Sum attention [..., query, key] by height and average over queries: [..., height]."""
         mass = pattern.new_zeros(*pattern.shape[:-2], self._depth + 1, dtype=torch.float64)
         mass.index_add_(-1, self._heights.to(pattern.device).long(), pattern.flatten(-2).double())
         return mass / pattern.shape[-1]
@@ -74,7 +77,9 @@ class AttentionHeight(Metric):
         mass, scores = rows["mass"].mean(0).numpy().mean(1), {}
         for height, by_layer in enumerate(mass.T):
             scores[f"height{height}"] = float(by_layer.max())
-            scores |= {f"layer{at}/height{height}": float(of) for at, of in enumerate(by_layer)}
+            scores |= {
+                f"layer{layer}/height{height}": float(share) for layer, share in enumerate(by_layer)
+            }
         return scores
 
     def summarize(self, rows: Rows) -> Summary:

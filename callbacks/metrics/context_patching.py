@@ -21,15 +21,16 @@ DONORS = ("same", "other_answer", "other_cue")
 
 @dataclass
 class ContextPatching(Metric):
-    """Whether the residual stream at the end of `s v o k s v` makes a bare `s v` answer o.
+    """Whether patching in the residual stream from the end of `s v o k s v` makes `s v` predict o.
 
-    This asks only for a copy, so it is weaker evidence than `FunctionVector`. `score` and
-    `logit_gain` are the rises in o's accuracy and centred logit, at a layer before the last that
-    is chosen on other prompts. Their null patches from a prompt with another o. `other_cue`
-    patches from one where o followed other words, which works as well if the model counts words.
+    This needs only copying, so it is weaker evidence than `FunctionVector`. `score` and
+    `logit_gain` are the increases in o's accuracy and centred logit. The patched layer is chosen on
+    separate prompts, and is never the last. The null patches from a prompt with a different o.
+    `other_cue` patches from a prompt in which o followed different words, which works just as well
+    if the model only counts words.
 
     Args:
-        prompts: How many choose the layer, and how many others are scored.
+        prompts: How many prompts are used to choose the layer. As many others are scored.
         chunk: Prompts in one pass.
     """
 
@@ -52,7 +53,7 @@ class ContextPatching(Metric):
         return _draw(stream.language, rng, self.prompts)
 
     def fit(self, model: Model) -> int:
-        """Choose the layer by accuracy, and then by logit."""
+        """Choose the layer with the highest gain in accuracy, breaking ties by the logit gain."""
         chunks = self._choosing.to(model.device).split(self.chunk)
         totals = torch.cat([_gains(model, chunk, chunk) for chunk in chunks]).sum(0)
         return max(range(model.layers - 1), key=lambda layer: totals[layer].tolist())
@@ -88,7 +89,7 @@ class ContextPatching(Metric):
 
 
 def _draw(language: Language, rng: np.random.Generator, count: int) -> Rows:
-    """Each of `DONORS` as [count, position]: a clause, and then its first two words again."""
+    """Draw prompts [count, position] for each of `DONORS`: a clause, then its first two words."""
     ids, classes = words(language), language.word_classes()
     require(len(ids) > CLAUSE + CUE, f"it needs {CLAUSE + CUE + 1} words or more")
     prompts = []
@@ -110,7 +111,7 @@ def _draw(language: Language, rng: np.random.Generator, count: int) -> Rows:
 
 
 def _gains(model: Model, tokens: Tensor, donors: Tensor) -> Tensor:
-    """The answer's rise in accuracy and in centred logit, [batch, patched layer, 2]."""
+    """The increase in the answer's accuracy and centred logit, [batch, patched layer, 2]."""
     answers = tokens[:, CUE]
     queries = Prompts(tokens[:, :CUE], torch.full_like(answers, CUE - 1))
     source = model.run(donors, read="resid_post", logits=False)

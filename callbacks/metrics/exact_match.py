@@ -1,4 +1,4 @@
-"""The share of input-output pairs that a model gets wholly right."""
+"""The share of input-output pairs that a model gets exactly right."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -19,13 +19,14 @@ from emergence.onsets import Mechanism, Stages
 
 @dataclass
 class ExactMatch(Metric):
-    """`accuracy` is the share of pairs whose output greedy decoding gives exactly, and then ends.
+    """`accuracy` is the share of pairs for which greedy decoding gives the exact output and stops.
 
-    That happens just when the right token is the likeliest at every place given the right ones
-    before it, so one pass decides it. The null is the split's commonest output, given every time.
+    That happens exactly when the correct token is the most likely at every position under teacher
+    forcing, so one pass decides it. The null is the accuracy of always giving the split's most
+    frequent output.
 
     Args:
-        split: Which of the language's splits.
+        split: The split of the language to score.
         pairs: Score a fixed random sample of this many; null scores each pair once.
         chunk: Pairs in one pass.
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
@@ -55,7 +56,7 @@ class ExactMatch(Metric):
             "accuracy": commonest / len(chosen),
             "token_accuracy": float(counts.max() / counts.sum()),
         }
-        # Chunks of like lengths waste little on padding.
+        # Sorting by length keeps the padding in each chunk small.
         return {"pair": chosen[np.argsort([len(output) for output in outputs], kind="stable")]}
 
     def measure(self, model: Model, inputs: Rows) -> Rows:

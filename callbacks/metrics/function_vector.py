@@ -26,7 +26,7 @@ class TaskVectors:
     """The function vectors of one model.
 
     Attributes:
-        vectors: [task, width].
+        vectors: Each task's function vector, [task, width].
         layer: The layer after which they are added.
         effects: Each head's average indirect effect, [layer, head].
         chosen: Which heads are summed, [layer, head].
@@ -42,16 +42,19 @@ class TaskVectors:
 class FunctionVector(Metric):
     """Whether a few heads' mean output on a task's prompts makes a bare query follow that task.
 
-    `score` is the zero-shot accuracy with the vector added, less that without. Heads and layer are
-    chosen on half of each task's inputs, and the score is taken on the other half. Its null is the
-    highest of 0, `other_task` (another task's vector) and `random` (a vector of the same norm).
+    `score` is the zero-shot accuracy with the vector added, minus the accuracy without it. The
+    heads and the layer are chosen on half of each task's inputs, and the score is measured on the
+    other half. Its null is the highest of 0, `other_task` (another task's vector) and `random` (a
+    random vector of the same norm).
 
     Args:
         shots: Examples in a prompt.
-        prompts: For each task, over which the heads' outputs are averaged.
-        shuffled_prompts: For each task, on which every head is patched in turn to rank the heads.
-        queries: For each task, the most that choose the layer and the most that are scored.
-        heads: How many are summed; null is 10, or a quarter of all heads if that is fewer.
+        prompts: Prompts per task over which the heads' outputs are averaged.
+        shuffled_prompts: Prompts per task with shuffled answers, on which every head is patched in
+            turn to rank the heads.
+        queries: The most queries per task that are used to choose the layer, and the most that are
+            scored.
+        heads: How many heads are summed; null means 10, or a quarter of all heads if that is fewer.
         chunk: Prompts in one pass.
     """
 
@@ -86,11 +89,12 @@ class FunctionVector(Metric):
         )
 
     def _draw(self, stream: Stream) -> dict[str, Rows]:
-        """Each set of prompts. Only `scored` and `few_shot` ask about the held-out inputs."""
+        """Draw every set of prompts. Only `scored` and `few_shot` query the held-out inputs."""
         source, rng = _source(stream), stream.rng("function vector")
         sets: dict[str, list[tuple[list[int], int, int]]] = {}
         for task, count in enumerate(source.pair_counts()):
-            # Tasks of one size share a split, so where they share inputs none is on both sides.
+            # Tasks of the same size are split alike, so an input that they share is never both seen
+            # and held out.
             order = stream.rng("function vector", count).permutation(count)
             held_out, seen = order[: count // 2], order[count // 2 :]
             examples = seen if len(seen) > self.shots else order
@@ -146,7 +150,7 @@ class FunctionVector(Metric):
                 logits = _steered(model, prompts, layer, vectors[task])
                 totals[layer, 0] += hits(logits, answer).sum()
                 totals[layer, 1] += _probability(logits, answer).sum()
-        # The most hits win, and the answers' probability breaks a tie.
+        # Choose the layer with the most correct answers, breaking ties by their probability.
         best = max(range(model.layers), key=lambda layer: totals[layer].tolist())
         return TaskVectors(vectors, best, effects, chosen)
 
@@ -162,7 +166,11 @@ class FunctionVector(Metric):
         return total / self.prompts
 
     def _indirect_effects(self, model: Model, means: Tensor) -> Tensor:
-        """The rise in P(answer) on shuffled prompts when one head gives its mean, [layer, head]."""
+        """Each head's average indirect effect, [layer, head].
+
+        It is the increase in P(answer) on shuffled prompts when the head's output is replaced by
+        its mean for the task.
+        """
         total = torch.zeros(model.layers, model.heads, device=model.device)
         heads = torch.eye(model.heads, dtype=torch.bool, device=model.device)[..., None]
         for prompts, task, answer in self._chunks("shuffled", model):

@@ -19,7 +19,7 @@ from emergence.lightning_modules.sites import Address, Edit, Trace
 from emergence.onsets import Mechanism, Stages
 
 LEAST_SPREAD = 1e-4
-"""In logits. A loss that varies less than this across prompts is rounding, and has no slope."""
+"""A loss whose standard deviation over prompts is below this many logits is rounding error."""
 
 
 def reading_direction(model: Model, residual: Tensor) -> Tensor:
@@ -48,18 +48,19 @@ def _sublayers(model: Model) -> list[str]:
 
 @dataclass
 class Hydra(Metric):
-    """How far later sublayers make up for an attention layer or head that is ablated.
+    """How much later sublayers compensate when an attention layer or head is ablated.
 
-    At one position, the unit's output is replaced by its output on other windows. Its `loss` is the
-    drop in its direct effect on the top token's logit, and its `compensation` the rise in those of
-    all later sublayers. `slope` regresses compensation on loss across prompts, pooled over the
-    units that have a sublayer after them: 1 is full repair. The null is an untrained model's slope,
-    or 0 if that is higher, and `slope_error` is the standard error over prompts.
+    At one position, the unit's output is replaced by its output on other windows (resample
+    ablation). Its `loss` is the drop in its direct effect on the top token's logit, and its
+    `compensation` is the rise in the direct effects of all later sublayers. `slope` regresses
+    compensation on loss across prompts, pooled over the units that have a sublayer after them; 1 is
+    full repair. The null is an untrained model's slope, or 0 if that is higher. `slope_error` is
+    the standard error over prompts.
 
     Args:
         units: Ablate each attention layer, or each head.
         prompts: Held-out windows, each read at one of its scored positions.
-        donors: Other windows whose outputs are put in, one at a time.
+        donors: Other windows whose outputs are patched in, one at a time.
         chunk: Prompts in one pass.
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
     """
@@ -88,7 +89,7 @@ class Hydra(Metric):
         last = np.where(scored, stream.rng("hydra").random(scored.shape), -1).argmax(1)
         windows = Inputs.from_examples(examples)
         self._donors = windows[self.prompts :]
-        # In order of position, so that a causal model's chunks can be cut short.
+        # Sorting by position lets a causal model's chunks be truncated.
         order = np.argsort(last, kind="stable")
         inputs: Chunk = {"inputs": windows[order], "last": torch.as_tensor(last[order])}
         self._last_has_follower = len(_sublayers(model)) > 1
@@ -107,7 +108,11 @@ class Hydra(Metric):
         return model.run(self._donors.to(model.device), "z", logits=False)["z"]
 
     def measure(self, model: Model, inputs: Chunk, donated: Tensor) -> Rows:
-        """`loss` is [batch, layer, unit]; `response` adds [responding layer, sublayer]."""
+        """Ablate each unit in turn, and measure the changes in direct effect.
+
+        `loss` is [batch, layer, unit], and `response` is
+        [batch, layer, unit, responding layer, sublayer].
+        """
         windows, last = inputs["inputs"], inputs["last"]
         if model.causal and windows.prefix is None:
             windows = Inputs(windows.tokens[:, : int(last.max()) + 1])
@@ -133,8 +138,11 @@ class Hydra(Metric):
         return {"loss": loss, "response": change}
 
     def _statistics(self, rows: Rows) -> dict[str, np.ndarray]:
-        """Means and slopes, [layer, unit]; `pooled` slopes, [layer]; and the slope of `all` units,
-        with its `error`. A slope that is undefined is NaN.
+        """Compute the means and regression slopes over prompts.
+
+        `loss`, `compensation` and `slope` are [layer, unit], and `response` has two more axes.
+        `pooled` is the slope of each layer, `all` is the slope over all units, and `error` is its
+        standard error. A slope that is undefined is NaN.
         """
         loss, response = rows["loss"].double().numpy(), rows["response"].double().numpy()
         compensation = response.sum((-1, -2))
@@ -149,7 +157,7 @@ class Hydra(Metric):
 
         covariance, variance = moments.sum((1, 2))
         overall = slope(covariance, variance)
-        # A prompt's units are not independent, so each prompt counts once.
+        # The units of one prompt are not independent, so the error is clustered by prompt.
         residuals = (products[0] - overall * products[1]).sum((1, 2))
         return {
             "loss": loss.mean(0),
@@ -180,10 +188,10 @@ class Hydra(Metric):
             summary.scalars["slope_error"] = summary.errors["slope"] = float(found["error"])
         by_sublayer = np.moveaxis(found["response"].reshape(-1, *found["response"].shape[2:]), 2, 0)
         maps = dict(zip(("attention's response", "MLP's response"), by_sublayer, strict=False))
-        reach = float(np.abs(by_sublayer).max()) or 1.0
+        limit = float(np.abs(by_sublayer).max()) or 1.0
         ablated = "ablated layer" if self.units == "layers" else "ablated head, layer by layer"
         summary.figures["response"] = lambda: heat_maps(
-            maps, "responding layer", ablated, (-reach, reach), "RdBu_r"
+            maps, "responding layer", ablated, (-limit, limit), "RdBu_r"
         )
         return summary
 

@@ -18,14 +18,14 @@ from emergence.onsets import Mechanism, Stages
 
 PUBLISHED_THRESHOLD = 0.1
 SHORTEST_PERIOD = 12
-"""Below this, uniform attention alone scores over half of the published threshold."""
+"""With a shorter period, uniform attention alone scores over half of the published threshold."""
 
 HEAD_SCORES = ("prefix_matching", "previous_token", "duplicate_token", "logit_attribution")
 OTHER_PERIOD = "prefix_matching_other_period"
 
 
 def _attributes_logits(model: Model) -> bool:
-    """Whether each head's output can be followed, by linear maps, to the logits."""
+    """Whether each head's output reaches the logits through known linear maps."""
     try:
         model.require_sites("z")
         model.output_projection(0)
@@ -36,11 +36,12 @@ def _attributes_logits(model: Model) -> bool:
 
 
 def score_repeats(model: Model, tokens: Tensor) -> Rows:
-    """Score tokens [batch, 2 * period], which are `period` distinct ids twice over.
+    """Score tokens [batch, 2 * period], which are `period` distinct ids repeated once.
 
     Returns:
-        `recall_accuracy` and `recall_rank` as [batch], and those of `HEAD_SCORES` that the model
-        has the sites for as [batch, layer, head]. All are means over the second half's queries.
+        `recall_accuracy` and `recall_rank` as [batch], and each of `HEAD_SCORES` for which the
+        model has the sites as [batch, layer, head]. All are means over the queries in the second
+        half.
     """
     period = tokens.shape[1] // 2
     queries = torch.arange(period, 2 * period, device=tokens.device)
@@ -63,7 +64,7 @@ def score_repeats(model: Model, tokens: Tensor) -> Rows:
             scores["logit_attribution"].append(share.mean(-1))
     logits = trace.logits[:, period:]
     correct = logits.gather(-1, ids[:, answers, None])
-    # Ties count half, or constant logits would rank every answer first.
+    # Ties count as half, since constant logits would otherwise rank every answer first.
     rank = (logits > correct).sum(-1) + ((logits == correct).sum(-1) - 1) / 2
     return {
         **{name: torch.stack(layers, dim=1) for name, layers in scores.items()},
@@ -96,7 +97,7 @@ def head_scores(model: Model, tokens: Tensor | np.ndarray | list) -> dict[str, T
 
 
 def chance_levels(period: int, outputs: int) -> dict[str, float]:
-    """What uniform attention and uniform guessing score."""
+    """The scores of uniform attention and of uniform guessing."""
     attention = float(np.mean(1 / np.arange(period + 1, 2 * period + 1)))
     return {
         **dict.fromkeys(HEAD_SCORES, attention),
@@ -107,7 +108,7 @@ def chance_levels(period: int, outputs: int) -> dict[str, float]:
 
 
 def grammar_levels(classes: np.ndarray, class_sizes: np.ndarray) -> dict[str, float]:
-    """What a model scores that knows the class of each answer and is uniform within it.
+    """The scores of a model that knows each answer's word class and is uniform within it.
 
     Args:
         classes: The class of each token, [batch, 2 * period].
@@ -129,16 +130,17 @@ def grammar_levels(classes: np.ndarray, class_sizes: np.ndarray) -> dict[str, fl
 class Induction(Metric):
     """How heads attend and the model copies on a sequence of distinct ids that is repeated once.
 
-    A model's score is its best head's. Ids are uniform; where the language can, they are also put
-    in a grammatical order, under `grammatical/`. `prefix_matching_other_period` scores the same
-    head on a shorter repeat, which a head that looks a fixed distance back fails.
+    A model's score is that of its best head. Ids are drawn uniformly; if the language supports it,
+    they are also put in a grammatical order and scored under `grammatical/`.
+    `prefix_matching_other_period` scores the same head on a shorter repeat, where a head that looks
+    a fixed distance back fails.
 
     Recall needs only the logits. The attention scores are added if the model has the site
     `pattern`, and `logit_attribution` if it has `z` and linear maps from there to the logits.
 
     Args:
         sequences: How many repeated sequences to average over.
-        period: Distinct ids in a sequence; null is the least of 50, half the context and the
+        period: Distinct ids in a sequence; null uses the smallest of 50, half the context and the
             number of words.
         chunk: Sequences in one pass.
     """
@@ -188,7 +190,7 @@ class Induction(Metric):
         return inputs
 
     def fit(self, model: Model) -> np.ndarray | None:
-        """One sequence's attention patterns, from which that of the best head is drawn."""
+        """Record one sequence's attention patterns, so that the best head's can be plotted."""
         if "prefix_matching" not in self._nulls:
             return None
         trace = model.run(self._example.to(model.device), read="pattern", logits=False)

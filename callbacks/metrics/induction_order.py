@@ -23,11 +23,13 @@ PAPER_PERIOD = 64
 def decoy_prompts(
     rng: np.random.Generator, ids: np.ndarray, order: int
 ) -> tuple[list[list[int]], list[int]]:
-    """Segments `d c_2..c_k y`, each with its own d and y and followed by fillers.
+    """Build prompts from segments `d c_2..c_k y`, each followed by filler tokens.
+
+    The segments share c_2..c_k, and each has its own d and y.
 
     Returns:
-        For each segment, a prompt of all the segments and then that one's first k tokens; and
-        where each segment's y is.
+        One prompt for each segment, which holds all the segments and then that segment's first k
+        tokens; and the position of each segment's y.
     """
     fresh = iter(rng.choice(ids, _distinct_ids(order), replace=False).tolist())
     shared = [next(fresh) for _ in range(order - 1)]
@@ -49,17 +51,18 @@ class InductionOrder(Metric):
     """Whether a model tells a repeated k-gram from three decoys that differ in their first token.
 
     `attention/kK` is the best head's attention on the token that followed the k-gram, and
-    `accuracy/kK` how often that token beats those that followed the decoys. Each segment is asked
-    for in turn, so a mechanism of lower order scores at most 1/4, with no sampling error.
+    `accuracy/kK` is how often that token beats those that followed the decoys. Each segment is
+    queried in turn, so a mechanism of lower order scores at most 1/4, with no sampling error.
 
-    `duplicate_token/kK` is the "order k" score of Rohweder et al.: on a repeated sequence, the
-    best head's attention on the query's own first occurrence, the first k queries left out.
+    `duplicate_token/kK` is the "order k" score of Rohweder et al.: on a repeated sequence, the best
+    head's attention on the first occurrence of the query's own token. The first k queries are left
+    out.
 
-    A model without the site `pattern` gets the accuracies alone.
+    For a model without the site `pattern`, only the accuracies are measured.
 
     Args:
         orders: The highest k.
-        sequences: For each k; each gives four prompts.
+        sequences: Sequences for each k. Each sequence gives four prompts.
         chunk: Sequences in one pass.
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
     """

@@ -16,18 +16,18 @@ from emergence.onsets import Mechanism, Stages
 
 @dataclass
 class MinimalParameters(Metric):
-    """Keeps and draws `offset_scores` (v) and `matching` (W) at each step.
+    """Record and plot `offset_scores` (v) and `matching` (W) at each step.
 
     `previous_token` is the attention that the last position gives to offset 1, and
-    `diagonal_excess` is the mean of W's diagonal less that of its other entries. Their nulls are
-    their values in an untrained model.
+    `diagonal_excess` is the mean of W's diagonal minus the mean of its other entries. Their nulls
+    are their values in an untrained model.
     """
 
     def check(self, stream: Stream, model: Model) -> None:
         require(isinstance(model, MinimalModel), "it needs model.network to be MinimalModel")
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
-        """One row, which stands for the model itself."""
+        """Return one placeholder row, since this metric reads only the weights."""
         return {"model": np.zeros(1)}
 
     def measure(self, model: Model, inputs: Rows) -> Rows:
@@ -36,7 +36,7 @@ class MinimalParameters(Metric):
     def summarize(self, rows: Rows) -> Summary:
         scores, matching = rows["offset_scores"][0], rows["matching"][0]
         diagonal = torch.eye(len(matching), dtype=torch.bool)
-        reach = float(matching.abs().max())
+        limit = float(matching.abs().max())
         return Summary(
             scalars={
                 "previous_token": float(scores.softmax(0)[1]),
@@ -50,7 +50,7 @@ class MinimalParameters(Metric):
                     {"W": matching.numpy()},
                     "attended token",
                     "current token",
-                    (-reach, reach),
+                    (-limit, limit),
                     "RdBu_r",
                 ),
             },

@@ -23,20 +23,24 @@ UNIFORM = "uniform"
 
 @dataclass
 class Oracle(Metric):
-    """KL(oracle ‖ model) in nats a position, for each oracle. The nearest is the model's stage.
+    """KL(oracle ‖ model) in nats per position, for each oracle. The nearest is the model's stage.
 
-    Beside it are the loss and accuracy of the model and the oracles, argmax agreement, Spearman
-    correlation, the gaps between oracles and a calibration plot. Nulls are a uniform guess's.
+    It also logs the loss and accuracy of the model and the oracles, argmax agreement, Spearman
+    correlation, the gaps between oracles and a calibration plot. The nulls are the scores of a
+    uniform guess.
 
     Args:
         windows: Held-out windows in each test set.
-        positions: Score every position that has a target, or a next-token window's last alone.
-        oracles: The names of those to use; null is all that the language has.
-        tests: Other test sets, logged under `on/NAME/`, each as changes to the language's settings:
-            `{level2: {filtering: 2}}`. The stages stay the training language's oracles.
+        positions: Score every position that has a target, or only the last position of a next-token
+            window.
+        oracles: The names of the oracles to use; null uses all that the language has.
+        tests: Other test sets, logged under `on/NAME/`. Each is given as changes to the language's
+            settings: `{level2: {filtering: 2}}`. The stages are still the training language's
+            oracles.
         uniform: Also test on uniformly random tokens, under `on/uniform/`.
-        most_probabilities: The most to keep for one oracle on one test set, at 8 bytes each. Past
-            it, a fixed random sample of each window's positions is scored.
+        most_probabilities: The most probabilities to store for one oracle on one test set, at 8
+            bytes each. Above this limit, a fixed random sample of each window's positions is
+            scored.
         chunk: Windows in one pass.
         stride: Measure at every `stride`-th scheduled step.
     """
@@ -108,7 +112,7 @@ class Oracle(Metric):
         }
 
     def _answer_key(self, stream: Stream, examples: Examples, source: Language | None) -> AnswerKey:
-        """The key to examples that `source` drew, or that no language did."""
+        """Build the answer key for examples drawn from `source`, which is None for random ones."""
         language, objective, outputs = stream.language, stream.objective, stream.shape.outputs
         rng = stream.rng("oracle positions")
         positions, asked = self._slots(examples.targets, outputs, rng)
@@ -156,7 +160,7 @@ class Oracle(Metric):
             )
         require(wanted.any(), "the held-out windows have no targets")
         positions = np.argsort(~wanted, axis=1, kind="stable")[:, : wanted.sum(1).max()]
-        # Empty slots are sampled too, so that every target is as likely to be kept.
+        # Unused slots are sampled too, so that every target is equally likely to be kept.
         kept = self.most_probabilities // (self.windows * outputs)
         positions = np.sort(rng.permuted(positions, axis=1)[:, :kept], axis=1)
         return positions, np.take_along_axis(wanted, positions, axis=1)

@@ -17,7 +17,7 @@ from emergence.onsets import Mechanism, Stages
 
 
 def find_matches(tokens: Tensor, length: int) -> Tensor:
-    """[batch, query, key]: whether the `length` tokens before the key are the query's last ones."""
+    """Mark [batch, query, key] where the `length` tokens before the key equal the query's last."""
     same = tokens[:, :, None] == tokens[:, None, :]
     context = tokens.shape[1]
     matches = torch.zeros_like(same)
@@ -31,13 +31,14 @@ def find_matches(tokens: Tensor, length: int) -> Tensor:
 
 @dataclass
 class StatisticalInduction(Metric):
-    """The attention that heads give to all the tokens that followed earlier copies of this one.
+    """The attention that heads give to all tokens that followed earlier copies of the current one.
 
-    `prefix_matching` is that mass, over the queries that have a match, and `uniform_share` is what
-    uniform attention would give. Near keys match more often than far ones, so a head's null is the
-    greater of that share and its own pattern's mass on another window's matches, which position
-    alone earns. The model's score is that of the head furthest above its null. `previous_token` is
-    the most that a head gives to the position before the query.
+    `prefix_matching` is that attention mass, averaged over the queries that have a match, and
+    `uniform_share` is the mass that uniform attention would give. Near keys match more often than
+    far ones, so position alone earns some mass. A head's null is therefore the greater of
+    `uniform_share` and the mass that its pattern puts on another window's matches. The model's
+    score is that of the head furthest above its null. `previous_token` is the most attention that
+    any head gives to the position before the query.
 
     Args:
         windows: How many validation windows to average over.
@@ -71,7 +72,7 @@ class StatisticalInduction(Metric):
         return {"tokens": tokens, "others": np.roll(tokens, 1, axis=0)}
 
     def fit(self, model: Model) -> np.ndarray:
-        """One window's attention patterns, from which those of the best heads are drawn."""
+        """Record one window's attention patterns, so that the best heads' can be plotted."""
         trace = model.run(self._example.to(model.device), read="pattern", logits=False)
         return trace["pattern"][0].cpu().numpy()
 

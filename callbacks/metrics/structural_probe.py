@@ -30,14 +30,17 @@ from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
-MAX_HELD = 1 << 28
-"""Numbers held for fitting: 1 GiB. Layers are fitted in groups that stay within it."""
+MAX_FLOATS = 1 << 28
+"""The most floats held in memory for fitting (1 GiB). Layers are fitted in groups within it."""
 
 BATCH = 32
 FEWEST_SENTENCES = 6
 
 RANKED_WORDS = 5
-"""Hewitt and Manning leave shorter sentences out of Spearman: a word's own 0 inflates it."""
+"""The fewest words for a sentence to count in Spearman, as in Hewitt and Manning.
+
+In shorter sentences, each word's zero distance to itself inflates the correlation.
+"""
 
 
 @dataclass
@@ -45,18 +48,19 @@ class StructuralProbe(Metric):
     """How well a linear map of each layer's word vectors gives distances in the gold tree.
 
     `uuas` is the share of gold dependency edges in the minimum spanning tree of the predicted
-    distances, and `spearman` their rank correlation with the gold ones. Each is the best layer's,
-    on sentences that the probe was not fitted on. Its null is the best control: the distance along
-    the sentence, or the same probe on position, on position × word class or on an untrained model.
+    distances, and `spearman` is the rank correlation of predicted and gold distances. Each is
+    reported for its best layer, on sentences that the probe was not fitted on. The null is the best
+    of the controls: linear distance in the sentence, or the same probe fitted on position, on
+    position × word class or on an untrained model.
 
     Args:
         sentences: How many to use; two thirds fit the probe and the rest score it.
         longest: Longer sentences, in words, are left out; `left_out` is their share.
-        tree: Which distance to fit; null is dependency where the language has heads. A
+        tree: Which tree's distances to fit; null uses dependency trees if the language has heads. A
             constituency tree has no edges between words, and so no `uuas`.
-        layers: The blocks whose output is probed; null is all.
-        rank: Of the linear map, at most the model's width.
-        steps: Of Adam, on 32 sentences each.
+        layers: The blocks whose output is probed; null probes all.
+        rank: The rank of the linear map, capped at the model's width.
+        steps: Adam steps, each on 32 sentences.
         split: Which split the sentences come from.
         chunk: Scored sentences in one pass.
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
@@ -86,9 +90,9 @@ class StructuralProbe(Metric):
         if tree is None:
             sample, _ = choose(32, causal=model.causal)
             tree = "dependency" if any(s.heads is not None for s in sample) else "constituency"
-        self._edges = tree == "dependency"
+        self._dependency = tree == "dependency"
         chosen, self._left_out = choose(
-            self.sentences, causal=model.causal, tree="heads" if self._edges else "leaf_depth"
+            self.sentences, causal=model.causal, tree="heads" if self._dependency else "leaf_depth"
         )
         require(
             len(chosen) >= FEWEST_SENTENCES,
@@ -96,26 +100,31 @@ class StructuralProbe(Metric):
             f"and found {len(chosen)}; give more, or raise longest",
         )
         cut = 2 * len(chosen) // 3
-        self._fitted, self._scored = sorted(chosen[:cut], key=len), sorted(chosen[cut:], key=len)
+        self._fit_sentences, self._test_sentences = (
+            sorted(chosen[:cut], key=len),
+            sorted(chosen[cut:], key=len),
+        )
         width = max(model.width, MAX_FEATURES)
-        held = sum(len(sentence) * (width + len(sentence)) for sentence in self._fitted)
+        floats = sum(len(sentence) * (width + len(sentence)) for sentence in self._fit_sentences)
         require(
-            held <= MAX_HELD,
+            floats <= MAX_FLOATS,
             f"{len(chosen):,} sentences could take over 1 GiB for one probe's vectors; use fewer",
         )
-        size = MAX_HELD // held
+        size = MAX_FLOATS // floats
         self._groups = [self._layers[at : at + size] for at in range(0, len(self._layers), size)]
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
-        self._gold = {each: self._distances(each) for each in self._fitted + self._scored}
-        untrained, count = model.untrained(), len(self._scored)
-        parts = [self._scored[at : at + self.chunk] for at in range(0, count, self.chunk)]
+        self._gold = {
+            each: self._distances(each) for each in self._fit_sentences + self._test_sentences
+        }
+        untrained, count = model.untrained(), len(self._test_sentences)
+        parts = [self._test_sentences[at : at + self.chunk] for at in range(0, count, self.chunk)]
         read, maps = partial(layer_vectors, untrained, self._layers), self.fit(untrained)
         controls = {"untrained": [self._score(part, _predict(read, maps, part)) for part in parts]}
-        for name, reader in control_readers(self._fitted, model.device).items():
+        for name, reader in control_readers(self._fit_sentences, model.device).items():
             maps = self._fit(reader)
             controls[name] = [self._score(part, _predict(reader, maps, part)) for part in parts]
-        controls["neighbours"] = [self._score(part, _gaps(part)) for part in parts]
+        controls["neighbours"] = [self._score(part, _linear_distances(part)) for part in parts]
         self._controls = {
             name: self._means({key: torch.cat([part[key] for part in rows]) for key in rows[0]})
             for name, rows in controls.items()
@@ -123,7 +132,7 @@ class StructuralProbe(Metric):
         return {"index": np.arange(count)}
 
     def _distances(self, sentence: Sentence) -> np.ndarray:
-        if self._edges:
+        if self._dependency:
             assert sentence.heads is not None
             return distances.dependency_distances(sentence.heads)
         assert sentence.leaf_depth is not None and sentence.join_depth is not None
@@ -131,8 +140,8 @@ class StructuralProbe(Metric):
 
     def _fit(self, read: Reader) -> Tensor:
         batches = []
-        for first in range(0, len(self._fitted), BATCH):
-            part = self._fitted[first : first + BATCH]
+        for first in range(0, len(self._fit_sentences), BATCH):
+            part = self._fit_sentences[first : first + BATCH]
             vectors = read(part)
             gold = np.zeros((len(part), vectors.shape[2], vectors.shape[2]), np.float32)
             for table, sentence in zip(gold, part, strict=True):
@@ -146,39 +155,39 @@ class StructuralProbe(Metric):
         return torch.cat([self._fit(partial(layer_vectors, model, some)) for some in self._groups])
 
     def measure(self, model: Model, inputs: Rows, maps: Tensor) -> Rows:
-        part = [self._scored[index] for index in inputs["index"].tolist()]
+        part = [self._test_sentences[index] for index in inputs["index"].tolist()]
         read = partial(layer_vectors, model, self._layers)
         return self._score(part, _predict(read, maps, part))
 
     def _score(self, part: Sequence[Sentence], predicted: np.ndarray) -> Rows:
-        """Rows [sentence, probe], from padded distances [probe, sentence, word, word]."""
+        """Score padded distances [probe, sentence, word, word], giving rows [sentence, probe]."""
         rows = np.zeros((3, len(part), len(predicted)))
         for row, sentence in enumerate(part):
             tables, gold = predicted[:, row, : len(sentence), : len(sentence)], self._gold[sentence]
             rows[0, row] = distances.spearman(tables, gold)
-            if self._edges:
+            if self._dependency:
                 rows[1, row], rows[2, row] = distances.attachments(
                     tables, gold, sentence.punctuation
                 )
-            # A diverged model's distances give some tree, but none that means anything.
+            # A diverged model's distances still give a tree, but a meaningless one.
             rows[:, row, ~np.isfinite(tables).all((1, 2))] = np.nan
         scores = dict(zip(("spearman", "found", "edges"), torch.as_tensor(rows), strict=True))
         return scores | {"words": torch.tensor([len(sentence) for sentence in part])}
 
     def _means(self, rows: Rows) -> dict[str, np.ndarray]:
-        """Each score over the corpus, [probe]. In `spearman` every length counts equally."""
+        """Average each score over the corpus, [probe]. `spearman` weights all lengths equally."""
         words = rows["words"].numpy()
         lengths = np.unique(words)
         lengths = lengths[lengths >= min(RANKED_WORDS, lengths[-1])]
         by_length = [rows["spearman"].numpy()[words == n].mean(0) for n in lengths]
         means = {"spearman": np.mean(by_length, axis=0)}
-        if self._edges:
+        if self._dependency:
             means["uuas"] = (rows["found"].sum(0) / rows["edges"].sum(0)).numpy()
         return means
 
     @property
     def _headline(self) -> str:
-        return "uuas" if self._edges else "spearman"
+        return "uuas" if self._dependency else "spearman"
 
     def summarize(self, rows: Rows, maps: Tensor) -> Summary:
         if not rows["spearman"].isfinite().all():
@@ -186,7 +195,9 @@ class StructuralProbe(Metric):
         summary = Summary(scalars={"left_out": self._left_out})
         summary.arrays["layers"] = np.array(self._layers)
         for name, scores in self._means(rows).items():
-            controls = {control: float(of[name].max()) for control, of in self._controls.items()}
+            controls = {
+                control: float(means[name].max()) for control, means in self._controls.items()
+            }
             labels = [name, *(f"layer{layer}/{name}" for layer in self._layers)]
             summary.scalars |= zip(labels, map(float, [scores.max(), *scores]), strict=True)
             summary.scalars |= {f"controls/{name}/{key}": level for key, level in controls.items()}
@@ -215,7 +226,7 @@ def _predict(read: Reader, maps: Tensor, part: Sequence[Sentence]) -> np.ndarray
     return squared_distances(vectors.double(), maps.double()).cpu().numpy()
 
 
-def _gaps(part: Sequence[Sentence]) -> np.ndarray:
+def _linear_distances(part: Sequence[Sentence]) -> np.ndarray:
     """Distances along the sentence, whose spanning tree links neighbours."""
     places = np.arange(max(map(len, part)), dtype=np.float64)
     return np.tile(abs(places[:, None] - places), (1, len(part), 1, 1))

@@ -23,27 +23,29 @@ RESULTS = ("score", "score_per_split", "f1", "f1_whole")
 SHUFFLES = 4
 DRAWN = 3
 DRAWN_WORDS = 12
-"""The sentences drawn are those nearest to this length."""
+"""The figures show the sentences that are nearest to this length."""
 
 
 @dataclass
 class TreeProjection(Metric):
     """How tree-like a model's computation is, and how near its trees are to the gold ones.
 
-    A span's SCI is 1 - cos between its summed vectors in an ordinary pass and in one where, from a
-    threshold layer on, attention is confined to the span. A sentence is split where the halves have
-    the least SCI, and `score` sums what each split gains on a random one. `f1` leaves out the whole
-    sentence's bracket, and `f1_whole` counts it. These plain names are for the first threshold and
-    the last layer; `thresholdT/layerL/` has the others.
+    A span's contextual invariance (SCI) is 1 - cos between its summed vectors in two passes: an
+    ordinary one, and one in which attention is confined to the span from a threshold layer on. A
+    sentence is split recursively where the two parts have the least SCI, and `score` sums how much
+    each split improves on a random one. `f1` leaves out the whole sentence's bracket, and
+    `f1_whole` counts it. These names refer to the first threshold and the last layer; the other
+    pairs are logged under `thresholdT/layerL/`.
 
     Args:
         sentences: How many to average over.
         longest: Longer sentences, in words, are left out; `left_out` is their share.
-        thresholds: Each is the first layer that is confined; null is every layer in turn.
+        thresholds: Each is the first layer in which attention is confined; null tries every layer
+            in turn.
         search: Split greedily from the top, or find the tree of least total SCI.
         split: Which split the sentences come from.
         tokens_at_once: Tokens in one confined pass, which bounds its memory.
-        chunk: Sentences whose ordinary pass is held at once.
+        chunk: Sentences whose ordinary pass is held in memory at once.
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
     """
 
@@ -112,10 +114,10 @@ class TreeProjection(Metric):
         return {name: torch.as_tensor(np.stack([row[name] for row in rows])) for name in rows[0]}
 
     def _score(self, index: int, charts: np.ndarray, ahead: bool) -> dict[str, np.ndarray]:
-        """One sentence's results for each view, and its chart if it is among those drawn."""
+        """Score one sentence in each view, and keep its chart if the figures show it."""
         words, exact, rng = charts.shape[-1], self.search == "exact", np.random.default_rng(index)
-        # A prefix's SCI is 0 in every causal model: moving those zeros would add a spread to the
-        # null that the chart itself does not have.
+        # A prefix's SCI is 0 in every causal model. Shuffling those zeros would give the null a
+        # variance that the chart itself does not have.
         mixed = [brackets.shuffled(charts, rng, keep_prefixes=not ahead) for _ in range(SHUFFLES)]
         trees, scores = brackets.project(np.concatenate([charts, *mixed]), exact)
         shared: np.ndarray = np.zeros(len(trees))
@@ -138,7 +140,7 @@ class TreeProjection(Metric):
         }
 
     def _means(self, rows: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-        """Each result over the corpus, [view]."""
+        """Average each result over the corpus, [view]."""
         means = {name: rows[name].numpy().mean(0) for name in ("sci", "sci/random")}
         indices = rows["index"].numpy()
         parsed, lengths = np.isin(indices, list(self._gold)), self._words[indices]
@@ -153,7 +155,7 @@ class TreeProjection(Metric):
         return means
 
     def _controls(self, name: str, means: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """What a result is compared with, each [view]. The null is the highest."""
+        """The controls that a result is compared with, each [view]. The null is the highest."""
         controls = {"untrained": self._untrained[name], "shuffled": means[f"{name}/shuffled"]}
         if name.startswith("f1"):
             words = self._words[list(self._gold)]

@@ -18,22 +18,23 @@ CLAUSE = 4
 PAPER_PROMPTS = (1, 2, 4)
 """The lengths of `S`, `S V` and `S V O K`."""
 
-MAX_HELD = 1 << 30
-"""Bytes that mark the valid tokens: 1 GiB."""
+MAX_MASK_BYTES = 1 << 30
+"""The limit on the size of the mask of valid tokens: 1 GiB."""
 
 
 @dataclass
 class ValidMass(Metric):
     """The model's probability on the next tokens that an exact oracle does not rule out.
 
-    `mass` is the mean over the scored positions of held-out windows. Its null is the higher of
-    what uniform guessing and the unigram predictor put there. Where the language gives clauses of
-    four words, `class_after/N` is the score of Rohweder et al.: the probability of the next word's
-    class after a clause's first N words alone.
+    `mass` is the mean over the scored positions of held-out windows. Its null is the higher of the
+    masses that uniform guessing and the unigram predictor put on those tokens. If the language
+    gives clauses of four words, `class_after/N` is the score of Rohweder et al.: the probability of
+    the next word's class, given only a clause's first N words.
 
     Args:
         windows: How many windows, and how many clauses, to average over.
-        oracle: Whose support is valid; null is `grammar`, or else the Bayes-optimal oracle.
+        oracle: The oracle whose support defines the valid tokens; null uses `grammar`, or else the
+            Bayes-optimal oracle.
         chunk: Windows in one pass.
     """
 
@@ -54,15 +55,16 @@ class ValidMass(Metric):
         self._oracle(stream.language)
         each = stream.language.context * model.shape.outputs
         require(
-            self.windows * each <= MAX_HELD,
+            self.windows * each <= MAX_MASK_BYTES,
             f"marking the valid tokens of {self.windows:,} windows takes over 1 GiB; "
-            f"at this context and vocabulary there is room for {MAX_HELD // each:,}",
+            f"at this context and vocabulary there is room for {MAX_MASK_BYTES // each:,}",
         )
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
         language = stream.language
         predict, chunks = language.oracles()[self._oracle(language)], []
-        # Summed over the scored positions: how often each token is valid, and how often it comes.
+        # Over the scored positions, count how often each token is valid and how often it is the
+        # target.
         allowed, counts = np.zeros((2, model.shape.outputs))
         for indices in np.split(
             np.arange(self.windows), range(self.chunk, self.windows, self.chunk)

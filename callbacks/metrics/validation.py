@@ -18,10 +18,10 @@ from emergence.lightning_modules.model import Model
 
 @dataclass
 class Validation(Metric):
-    """The training objective on held-out windows, in nats a target, beside uniform guessing.
+    """The training objective on held-out windows, in nats per target. The null is a uniform guess.
 
-    `context_gain` is the next-token loss over the first quarter of the window less that over the
-    last; a uniform guess gains 0.
+    `context_gain` is the next-token loss over the first quarter of the window minus that over the
+    last quarter; a uniform guess gains 0.
 
     Args:
         windows: How many windows to average over.
@@ -50,7 +50,7 @@ class Validation(Metric):
 
     def scores(self, rows: Mapping[str, Tensor]) -> dict[str, float]:
         losses, scored = rows["loss"].double(), rows["scored"]
-        # The loss is 0, and nothing is a hit, at a position that has no target.
+        # A position that has no target has a loss of 0, and never counts as correct.
         totals, counts = losses.sum(0).numpy(), scored.sum(0).numpy()
         if not counts.any():
             return {}

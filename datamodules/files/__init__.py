@@ -1,1 +1,1 @@
-"""The readers of users' files: grammars, treebanks, pairs, text and tokenizers."""
+"""Readers for users' files: grammars, treebanks, pairs, text and tokenizers."""

@@ -10,7 +10,7 @@ from emergence.errors import require
 
 
 def read_allen_zhu(path: Path) -> Listing:
-    """The file's rules, all equally likely. A symbol is named by its id."""
+    """Read the file's rules, which are all equally likely. A symbol is named by its id."""
     levels = _levels(path)
     listing = Listing(str(path), str(levels[0][0]["id"]))
     for depth, level in enumerate(levels):
@@ -64,7 +64,7 @@ def _levels(path: Path) -> list[list[dict[str, Any]]]:
             name = symbol.get("id") if isinstance(symbol, dict) else None
             require(
                 type(name) is int and name not in seen,
-                f'{path}: all[{depth}][{place}] has no "id" of its own; give it an unused integer',
+                f'{path}: all[{depth}][{place}] has no unique "id"; give it an unused integer',
             )
             seen.add(name)
     return levels

@@ -10,16 +10,19 @@ import numpy as np
 from emergence.errors import UserError
 
 UNKNOWN = "<unk>"
-PIECE = 1 << 16
+CHUNK_WORDS = 1 << 16
 """Words counted at a time, so that memory does not grow with the text."""
 
 
 def count_bigrams(path: Path, most: int) -> tuple[list[str], np.ndarray]:
-    """Up to `most` words, commonest first, and how often each follows each: [word, next word].
+    """Count the bigrams of a text, keeping at most `most` distinct words.
 
-    Words are split at white space; those that do not fit become `UNKNOWN`. The first word follows
-    the last, so every word is left as often as it is entered: the chain is irreducible, and the
-    word counts are its stationary law.
+    Words are split at white space, and those beyond the limit become `UNKNOWN`. The text wraps
+    around from its last word to its first, so every word is left as often as it is entered. The
+    chain is then irreducible, and the word frequencies are its stationary distribution.
+
+    Returns:
+        The words, most frequent first, and the bigram counts [word, next word].
     """
     seen = Counter(_words(path))
     if len(seen) > most:
@@ -31,9 +34,9 @@ def count_bigrams(path: Path, most: int) -> tuple[list[str], np.ndarray]:
     counts = np.zeros((len(ids), len(ids)), np.int64)
     numbers = (ids[word if word in ids else UNKNOWN] for word in _words(path))
     first = last = list(islice(numbers, 1))
-    while piece := list(islice(numbers, PIECE)):
-        np.add.at(counts, (last + piece[:-1], piece), 1)
-        last = piece[-1:]
+    while chunk := list(islice(numbers, CHUNK_WORDS)):
+        np.add.at(counts, (last + chunk[:-1], chunk), 1)
+        last = chunk[-1:]
     counts[last, first] += 1
     return list(ids), counts
 

@@ -1,6 +1,7 @@
-"""Grammars from treebanks: each node counts once as a rule.
+"""Estimate a grammar from a treebank by counting each node as one use of a rule.
 
-Relative frequencies always terminate, and keep the treebank's mean length (Chi 1999).
+A grammar estimated by relative frequency always terminates, and has the treebank's mean sentence
+length (Chi 1999).
 """
 
 from collections import Counter
@@ -12,7 +13,7 @@ from emergence.datamodules.files.treebank import Tree, read_trees
 
 
 def count_trees(path: Path) -> Listing:
-    """The rules of a bracketed treebank, under one new start symbol if its roots differ."""
+    """Count the rules of a bracketed treebank. If its roots differ, add a start symbol."""
     listing = Listing(str(path))
     roots: Counter[str] = Counter()
     for tree in read_trees(path):
@@ -29,7 +30,7 @@ def count_trees(path: Path) -> Listing:
 
 
 def count_dependencies(path: Path) -> Listing:
-    """The rules of a CoNLL-U file.
+    """Count the rules of a CoNLL-U file.
 
     A word tagged `NOUN` heads a `NOUN-phrase`, which rewrites to its dependents' phrases and its
     own tag in the order of the sentence.
@@ -63,7 +64,7 @@ def _add_start(listing: Listing, roots: Counter[str]) -> None:
 
 
 def _crosses(sentence: Sentence) -> bool:
-    """Whether two arcs cross, the one from before the sentence to its root included."""
+    """Whether any two arcs cross, counting an arc from before the sentence to its root."""
     arcs = sorted((min(arc), -max(arc)) for arc in enumerate(sentence.heads))
     ends: list[int] = []
     for first, negated_last in arcs:

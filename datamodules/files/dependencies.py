@@ -16,7 +16,7 @@ _PARSERS = {name: DEFAULT_FIELD_PARSERS[name] for name in ("id", "head")}
 
 @dataclass
 class Sentence:
-    """A sentence's words, their UPOS tags, their heads' places (-1 at the root), and its line."""
+    """A sentence's words, their UPOS tags, their heads' indices (-1 at the root), and its line."""
 
     words: list[str]
     tags: list[str]
@@ -33,7 +33,7 @@ class Sentence:
 
 
 def read_sentences(path: Path) -> Iterator[Sentence]:
-    """The file's sentences, without multiword ranges (`3-4`) and empty nodes (`5.1`)."""
+    """Read the file's sentences, skipping multiword ranges (`3-4`) and empty nodes (`5.1`)."""
     lines = read_lines(path, MAX_TREEBANK_BYTES)
     for _, block in groupby(lines, key=lambda numbered: bool(numbered[1])):
         sentence = Sentence([], [], [], 0)
@@ -55,8 +55,10 @@ def _add_word(path: Path, line: int, text: str, sentence: Sentence) -> None:
         raise fault(path, line, "cannot read ID or HEAD; write whole numbers") from None
     if isinstance(token["id"], tuple):
         return
-    if token["id"] != (due := len(sentence.words) + 1):
-        message = f"expected ID {due}; number the words from 1, with a blank line between sentences"
+    if token["id"] != (expected := len(sentence.words) + 1):
+        message = (
+            f"expected ID {expected}; number the words from 1, with a blank line between sentences"
+        )
         raise fault(path, line, message)
     if token["head"] is None or token["head"] < 0:
         raise fault(path, line, "the word has no HEAD; give its head's ID, or 0 for the root")

@@ -12,33 +12,37 @@ _SWITCH = re.compile(r"[0-9]{1,3}")
 
 
 def read_eisner(path: Path, switches: str | None = None) -> Listing:
-    """The file's rules. The start symbol is `ROOT`, and a symbol with no rules is a word.
+    """Read the file's rules. The start symbol is `ROOT`, and a symbol with no rules is a word.
 
     Args:
         path: The file.
         switches: A bit for each switch, switch 1 leftmost. A 1 reverses the rules marked with it.
     """
     turned_on = {number for number, bit in enumerate(switches or "", 1) if bit == "1"}
-    # Words are known only at the end, so a first listing holds every symbol as a nonterminal.
+    # A symbol is known to be a word only once the whole file is read, so a first pass lists every
+    # symbol as a nonterminal.
     untyped, last_switch = Listing(str(path)), 0
     for line, weight, left, symbols, switch in _rows(path):
-        untyped.add(left, tuple(symbols[:: -1 if switch in turned_on else 1]), weight, line)
+        ordered = reversed(symbols) if switch in turned_on else symbols
+        untyped.add(left, tuple(ordered), weight, line)
         last_switch = max(last_switch, switch)
     require(
         switches is None or re.fullmatch(f"[01]{{{last_switch}}}", switches),
         f"{path}: switches is {switches!r}, but the file has {last_switch} switches; "
         "give one 0 or 1 for each, or leave the setting out",
     )
-    listing, among_others = Listing(str(path), "ROOT"), set()
+    listing, words_in_long_rules = Listing(str(path), "ROOT"), set()
     for (left, names), line in untyped.lines.items():
         right = tuple(name if name in untyped.weights else Word(str(name)) for name in names)
         listing.add(left, right, untyped.weights[left][names], line)
         if len(right) > 1:
-            among_others |= {item.text for item in right if isinstance(item, Word)}
-    if among_others:
-        words = show_some(map(quoted, sorted(among_others)))
-        listing.notes.append(f"symbols in longer rules that have no rules, so are words: {words}")
-    if any(map(_SWITCH.fullmatch, among_others)):
+            words_in_long_rules |= {item.text for item in right if isinstance(item, Word)}
+    if words_in_long_rules:
+        words = show_some(map(quoted, sorted(words_in_long_rules)))
+        listing.notes.append(
+            f"these symbols in longer rules have no rules, so were read as words: {words}"
+        )
+    if any(map(_SWITCH.fullmatch, words_in_long_rules)):
         listing.notes.append("a number was read as a word; if it is a switch, put a tab before it")
     return listing
 

@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer, in a form that a run folder can keep and that imports no torch."""
+"""A Hugging Face tokenizer that can be saved in a run folder and used without importing torch."""
 
 import json
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ NO_ROW = "<not in the vocabulary>"
 
 @dataclass
 class Encoder:
-    """Text to ids.
+    """Converts text to token ids.
 
     Attributes:
         definition: The content of a `tokenizer.json`.
@@ -26,7 +26,7 @@ class Encoder:
 
     @classmethod
     def load(cls, name: str) -> Self:
-        """The tokenizer of a hub name or a folder."""
+        """Load a tokenizer from the Hugging Face hub or from a folder."""
         tokenizer = load_tokenizer(name)
         require(tokenizer.is_fast, f"{name} has no tokenizer.json; use a tokenizer that has one")
         backend = tokenizer.backend_tokenizer
@@ -36,12 +36,12 @@ class Encoder:
         return cls(backend.to_str(), {role: word for role, word in roles if isinstance(word, str)})
 
     def dumps(self) -> bytes:
-        """All of it, for `loads`."""
+        """Serialise the encoder, so that `loads` can restore it."""
         return json.dumps([self.definition, self.roles], sort_keys=True).encode()
 
     @classmethod
     def loads(cls, dumped: bytes) -> Self:
-        """What `dumps` wrote."""
+        """Restore an encoder from the output of `dumps`."""
         return cls(*json.loads(dumped))
 
     @cached_property
@@ -57,7 +57,7 @@ class Encoder:
 
     @cached_property
     def special(self) -> tuple[int, ...]:
-        """The ids that are not text."""
+        """The ids of the special tokens."""
         added = self.backend.get_added_tokens_decoder()
         ids = {index for index, token in added.items() if token.special}
         ids |= set(map(self.backend.token_to_id, self.roles.values()))
@@ -65,7 +65,7 @@ class Encoder:
 
     @property
     def end(self) -> list[int]:
-        """What follows a document: the end token, or BERT's separator, if there is one."""
+        """The ids that follow a document: the end token, or else BERT's separator, or none."""
         name = self.roles.get("eos_token") or self.roles.get("sep_token")
         return [] if name is None else [self.backend.token_to_id(name)]
 
@@ -77,7 +77,10 @@ class Encoder:
         return encoding.ids[: inside[0]], encoding.ids[inside[-1] + 1 :]
 
     def encode(self, texts: list[str], source: object) -> list[Any]:
-        """The unframed `tokenizers.Encoding` of each text, which came from `source`."""
+        """Return each text's `tokenizers.Encoding`, without adding special tokens.
+
+        `source` says where the texts came from, for error messages.
+        """
         encodings = self.backend.encode_batch(texts, add_special_tokens=False)
         if (unknown := self.backend.token_to_id(NO_ROW)) is not None:
             for text, encoding in zip(texts, encodings, strict=True):

@@ -29,12 +29,12 @@ def shipped() -> dict[str, Path]:
 
 
 def locate(name: str | Path) -> Path:
-    """The file that a path, or a shipped grammar's name, stands for."""
+    """Resolve a path, or the name of a shipped grammar, to a file."""
     return shipped().get(str(name)) or Path(name).expanduser()
 
 
 def read_listing(path: Path, switches: str | None = None) -> Listing:
-    """The rules in a file of any supported format."""
+    """Read the rules from a file in any supported format."""
     suffix = path.suffix.lower()
     require(suffix != ".fcfg", f"{path}: {FEATURES}")
     require(

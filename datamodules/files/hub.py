@@ -1,4 +1,4 @@
-"""The way to transformers, which is optional, and to the Hugging Face hub. No remote code runs."""
+"""Access to the optional transformers library and the Hugging Face hub. No remote code is run."""
 
 import importlib
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from emergence.errors import UserError
 
 
 def import_extra(name: str = "transformers") -> ModuleType:
-    """A library of the transformers extra, or an error that says how to install it."""
+    """Import a library of the transformers extra, or raise an error that says how to install it."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -22,7 +22,7 @@ def import_extra(name: str = "transformers") -> ModuleType:
 
 @contextmanager
 def fetching(what: str, name: str, revision: str | None = None) -> Iterator[None]:
-    """Report a failure to download or read part of a model in one line."""
+    """Turn a failure to download or read part of a model into a one-line error."""
     try:
         yield
     except UserError:
@@ -34,11 +34,12 @@ def fetching(what: str, name: str, revision: str | None = None) -> Iterator[None
 
 
 def load_tokenizer(name: str, revision: str | None = None) -> Any:
-    """The tokenizer of a hub name or a folder."""
+    """Load a tokenizer from the Hugging Face hub or from a folder."""
     auto = import_extra().AutoTokenizer
     with fetching("tokenizer", name, revision):
         tokenizer = auto.from_pretrained(name, revision=revision, trust_remote_code=False)
-    # Given a config and no tokenizer files, transformers makes one of special tokens alone.
+    # Given a config but no tokenizer files, transformers builds a tokenizer that has only special
+    # tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"{name} has no tokenizer; save one there, or name another")
     return tokenizer

@@ -1,4 +1,4 @@
-"""Read a user's file as numbered lines, and say where a fault lies."""
+"""Read a user's file as numbered lines, and build errors that point to a line."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -17,12 +17,12 @@ def fault(source: Path | str, line: int, message: str) -> UserError:
 
 
 def printable(text: str) -> str:
-    """The text with its control characters escaped, since a terminal would obey them."""
+    """Escape the text's control characters, which a terminal would otherwise act on."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def quoted(text: object) -> str:
-    """A piece of a file, short and safe to print."""
+    """Quote a piece of a file so that it is short and safe to print."""
     shown = repr(text)
     return shown if len(shown) <= 60 else f"{shown[:57]}..."
 
@@ -45,5 +45,5 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 def read_lines(path: Path, most_bytes: int) -> Iterator[tuple[int, str]]:
     """Each line's number and its text, stripped."""
-    # Not splitlines, which also breaks at characters that a word may hold.
+    # `splitlines` would also break at characters that can occur inside a word.
     return enumerate(map(str.strip, read_text(path, most_bytes).split("\n")), 1)

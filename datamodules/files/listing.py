@@ -1,4 +1,4 @@
-"""The rules that a file lists, by name and before any check of the whole. Readers fill one."""
+"""The rules that a reader found in a file, by name, before the grammar is checked as a whole."""
 
 import math
 from collections.abc import Iterable
@@ -24,14 +24,14 @@ Right = tuple[str | Word, ...]
 
 @dataclass
 class Listing:
-    """Weighted rules, in which repeats add up.
+    """Weighted rules. The weights of a rule that is listed several times are summed.
 
     Attributes:
         source: The file, for messages.
         start: The start symbol.
         weights: The weight of each right side of each left side.
-        lines: Where each rule first stands; 0 if the format has no lines.
-        notes: What the reader assumed, which the user should know.
+        lines: The line on which each rule first appears; 0 if the format has no lines.
+        notes: Assumptions that the reader made, to be shown to the user.
         headed: Whether each phrase has exactly one part of speech among its children, its head.
     """
 
@@ -63,12 +63,14 @@ class Listing:
 
 
 def show_rule(left: str, right: Right) -> str:
-    """A rule as NLTK writes it, cut short if it is long."""
+    """Format a rule as NLTK writes it, truncated if it is long."""
     names = [quoted(item.text) if isinstance(item, Word) else item for item in right[:12]]
-    return " ".join([left, "->", *names, *["..."] * (len(right) > 12)])
+    if len(right) > 12:
+        names.append("...")
+    return " ".join([left, "->", *names])
 
 
 def show_some(names: Iterable[str]) -> str:
-    """The first few of many names."""
+    """Join the first few names, and say how many more there are."""
     names = list(names)
     return ", ".join(names[:8]) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

@@ -38,7 +38,7 @@ class _Token(NamedTuple):
 
 
 def read_nltk(path: Path) -> Listing:
-    """The file's rules. The start symbol is the first left side, unless `%start` names one."""
+    """Read the file's rules. The start symbol is the first left side, unless `%start` names one."""
     listing = Listing(str(path))
     weighted: dict[str, bool] = {}
     for first, *rest in _statements(path):
@@ -99,7 +99,7 @@ def _is_feature(brackets: str) -> bool:
 
 
 def _alternatives(path: Path, tokens: list[_Token]) -> Iterator[tuple[Right, float | None, int]]:
-    """The right side, weight and line of each alternative in the tokens from the arrow on."""
+    """Yield each alternative's right side, weight and line. `tokens` begins with the arrow."""
     right: list[str | Word] = []
     weight, began = None, tokens[0].line
     for kind, text, line in tokens[1:]:

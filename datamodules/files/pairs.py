@@ -18,12 +18,12 @@ _OUTPUT_TITLES = {"output", "outputs", "target", "tgt", "logical form", "logical
 
 
 def read_pairs(path: str | Path) -> list[Pair]:
-    """All the pairs of a file, with words split at white space."""
+    """Read all the pairs of a file, splitting words at white space."""
     return [pair for _, pair in numbered_pairs(path)]
 
 
 def numbered_pairs(path: str | Path) -> Iterator[tuple[int, Pair]]:
-    """Each pair after the number of its line."""
+    """Iterate over (line number, pair) for each pair of a file."""
     path = Path(path).expanduser()
     kind = path.suffix.lower()
     require(
@@ -77,7 +77,7 @@ def _from_columns(path: Path) -> Iterator[tuple[int, Pair]]:
 
 
 def _has_row_numbers(lines: list[tuple[int, str]]) -> bool:
-    """Whether the rows count from 0 or 1, perhaps under a header, before two more columns."""
+    """Whether the first of three or more columns counts from 0 or 1, perhaps under a header."""
     rows = lines[1:]
     return len(rows) > 1 and any(
         all(
@@ -89,7 +89,10 @@ def _has_row_numbers(lines: list[tuple[int, str]]) -> bool:
 
 
 def _unquoted(cell: str) -> str:
-    """Spreadsheets quote a cell that holds a comma. A quote set off by spaces is a word."""
+    """Remove the quotes that spreadsheets put around a cell that contains a comma.
+
+    A quote mark that is set off by spaces is a word, and is kept.
+    """
     quoted = _QUOTED.fullmatch(cell.strip())
     return (quoted[1].replace('""', '"') if quoted else cell).strip()
 
@@ -103,10 +106,10 @@ def _from_two_files(path: Path) -> Iterator[tuple[int, Pair]]:
         "give each input one output, and none that is empty",
     )
     shift = targets[0][0] - sources[0][0]
-    for (number, source), (across, target) in zip(sources, targets, strict=True):
+    for (number, source), (target_number, target) in zip(sources, targets, strict=True):
         require(
-            across - number == shift,
-            f"{path}:{number} would be paired with {other}:{across}, since only one of them has a "
-            "blank line above; remove the blank lines",
+            target_number - number == shift,
+            f"{path}:{number} would be paired with {other}:{target_number}, since only one of them "
+            "has a blank line above; remove the blank lines",
         )
         yield number, (source.split(), target.split())

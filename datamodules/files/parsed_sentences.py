@@ -1,4 +1,4 @@
-"""A treebank's sentences under a tokenizer, in which a word may be several tokens."""
+"""Tokenize a treebank's sentences. A word may become several tokens."""
 
 from pathlib import Path
 
@@ -10,16 +10,21 @@ from emergence.datamodules.files.treebank import read_trees
 from emergence.datamodules.sentences import Sentence
 from emergence.errors import require
 
-_ESCAPES = {"``": '"', "''": '"'} | {
-    f"-{side}{kind}B-": brackets[side == "R"]
-    for kind, brackets in {"R": "()", "S": "[]", "C": "{}"}.items()
-    for side in "LR"
+_ESCAPES = {
+    "``": '"',
+    "''": '"',
+    "-LRB-": "(",
+    "-RRB-": ")",
+    "-LSB-": "[",
+    "-RSB-": "]",
+    "-LCB-": "{",
+    "-RCB-": "}",
 }
-"""How the Penn Treebank writes marks that a pretrained model has only seen plain."""
+"""Penn Treebank escapes, and the plain punctuation that a pretrained model has seen instead."""
 
 
 def read_parsed(path: Path, encoder: Encoder) -> list[Sentence]:
-    """The sentences of a CoNLL-U file, or of bracketed trees under any other extension."""
+    """Read the sentences of a CoNLL-U file. A file with another extension holds bracketed trees."""
     read = _dependencies if path.suffix.lower() in (".conllu", ".conll") else _constituents
     tagged = read(path, encoder)
     require(tagged, f"{path} holds no sentences")
@@ -48,14 +53,17 @@ def _constituents(path: Path, encoder: Encoder) -> list[tuple[Sentence, list[str
         sentence = _encode(plain, encoder, f"{path}:{tree.line}")
         sentence.leaf_depth = np.array(leaf_depth)
         sentence.join_depth = np.array(join_depth[:-1], dtype=np.int64)
-        above_one = (node for node in tree.nodes() if len(node.children) == 1)
-        tags = [node.label for node in above_one if isinstance(node.children[0], str)]
+        unary = (node for node in tree.nodes() if len(node.children) == 1)
+        tags = [node.label for node in unary if isinstance(node.children[0], str)]
         tagged.append((sentence, tags))
     return tagged
 
 
 def _encode(words: list[str], encoder: Encoder, place: str) -> Sentence:
-    """Words are joined by spaces, and a token belongs to the word in or before which it ends."""
+    """Tokenize the words, joined by spaces.
+
+    A token belongs to the word in which it ends, or to the next word if it ends on a space.
+    """
     (encoding,) = encoder.encode([" ".join(words)], place)
     word_ends = np.cumsum([len(word) + 1 for word in words]) - 1
     owners = np.searchsorted(word_ends, [end for _, end in encoding.offsets])

@@ -21,7 +21,7 @@ class Tree:
     line: int = 0
 
     def nodes(self) -> Iterator["Tree"]:
-        """This node and all below it."""
+        """Yield this node and all of its descendants."""
         pending = [self]
         while pending:
             node = pending.pop()
@@ -29,7 +29,11 @@ class Tree:
             pending += [child for child in reversed(node.children) if isinstance(child, Tree)]
 
     def leaves(self) -> tuple[list[str], list[int], list[int]]:
-        """The words, each one's depth, and the depth at which it joins the next (-1 at the end)."""
+        """Return the words, their depths, and their join depths.
+
+        A word's join depth is the depth of its lowest common ancestor with the next word; the last
+        word's is -1.
+        """
         words, leaf_depth, join_depth = [], [], []
         pending: list[tuple[Tree | str, int]] = [(self, 0)]
         while pending:
@@ -44,7 +48,7 @@ class Tree:
 
 
 def read_trees(path: Path) -> Iterator[Tree]:
-    """The file's trees, without traces (`-NONE-`) or function tags (`-SBJ`, `=2`).
+    """Read the file's trees, dropping traces (`-NONE-`) and function tags (`-SBJ`, `=2`).
 
     A top bracket with no label is `ROOT`. Between trees, `#` starts a comment.
     """
@@ -66,9 +70,7 @@ def read_trees(path: Path) -> Iterator[Tree]:
             elif not unclosed:
                 if token.startswith("#"):
                     break
-                message = (
-                    f"{quoted(token)} stands outside any tree; remove it, or balance the brackets"
-                )
+                message = f"{quoted(token)} is outside any tree; remove it, or balance the brackets"
                 raise fault(path, line, message)
             elif token == ")":
                 if previous in ("(", "label"):
@@ -92,7 +94,7 @@ def read_trees(path: Path) -> Iterator[Tree]:
 
 
 def _keep(node: Tree) -> bool:
-    """Strip a finished phrase's function tags, and say whether the node holds a word."""
+    """Strip a finished phrase's function tags, and return whether the node contains a word."""
     if node.children and isinstance(node.children[0], Tree):
         node.label = _FUNCTION_TAGS.sub("", node.label) or node.label
     return bool(node.children) and node.label != "-NONE-"

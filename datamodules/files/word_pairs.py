@@ -1,4 +1,4 @@
-"""Input-output pairs under a tokenizer, as the prompts that function vectors are measured on."""
+"""Tokenize input-output pairs into the prompts on which function vectors are measured."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from emergence.errors import require
 
 
 def split_template(template: str) -> tuple[str, str, str]:
-    """What comes before `{input}`, between it and `{output}`, and after."""
+    """Split a template into its text before `{input}`, between the fields, and after `{output}`."""
     parts = re.split(r"(\{input\}|\{output\})", template)
     require(
         parts[1::2] == ["{input}", "{output}"],
@@ -20,7 +20,7 @@ def split_template(template: str) -> tuple[str, str, str]:
 
 
 class WordPairs:
-    """`TaskPrompts` for files of pairs, one task a file."""
+    """Implements `TaskPrompts` for files of pairs. Each file is one task."""
 
     def __init__(self, files: list[Path], template: str, encoder: Encoder) -> None:
         self._encoder = encoder
@@ -33,7 +33,7 @@ class WordPairs:
         for line, words in numbered_pairs(path):
             source, target = map(" ".join, words)
             place = f"{path}:{line}"
-            require(source not in pairs, f"{place}: the input {source!r} came before; keep one")
+            require(source not in pairs, f"{place}: the input {source!r} is listed twice; keep one")
             texts = [self._query(source), self._before + source + self._between + target]
             query, whole = (encoding.ids for encoding in self._encoder.encode(texts, place))
             first = whole[len(query) :][:1]
@@ -56,7 +56,7 @@ class WordPairs:
     def prompt(
         self, task: int, inputs: Sequence[int], answers: Sequence[int], query: int
     ) -> list[int]:
-        """A prompt as a document begins: after the start token, or else the end token."""
+        """Build a prompt that opens as documents do, with the start token or else the end token."""
         pairs = self._tasks[task]
         text = "".join(
             self._before + pairs[shown][0] + self._between + pairs[answer][1] + self._after

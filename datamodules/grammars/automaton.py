@@ -1,8 +1,9 @@
-"""A grammar laid out for prefix parsing, with every infinite sum done once.
+"""Compile a grammar into an automaton for prefix parsing, with all infinite sums precomputed.
 
-Each nonterminal's rules form a tree of states, in which rules that begin alike share a path and
-each edge has the probability of its symbol given the path. Passing over a symbol that derives
-nothing is weighted by the chance of that, so empty rules need no rewriting of the grammar.
+Each nonterminal's rules form a trie of states: rules with a common prefix share a path, and each
+edge has the probability of its symbol given the path. Skipping a nullable symbol is weighted by the
+probability that it derives the empty string, so the grammar need not be rewritten to remove empty
+rules.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from emergence.datamodules.grammars.series import Series
 
 
 class Matrix(NamedTuple):
-    """A sparse matrix for compiled code: row r is `bounds[r] : bounds[r + 1]` of the others."""
+    """A CSR matrix for compiled code. Row r holds the entries `bounds[r] : bounds[r + 1]`."""
 
     bounds: np.ndarray
     columns: np.ndarray
@@ -24,22 +25,26 @@ class Matrix(NamedTuple):
 
 
 class Automaton(NamedTuple):
-    """States are numbered before their successors. Symbols are numbered as in `Rules`.
+    """The tables that the prefix parser reads.
+
+    Each state is numbered before its successors. Symbols are numbered as in `Rules`.
 
     Attributes:
         owner: Each state's nonterminal.
-        finish: The chance that the rest of the rule derives nothing, from each state.
+        finish: For each state, the probability that the rest of the rule derives the empty string.
         edges: [state, next state]: the probability of each edge.
         edge_symbols: The symbol on each of those edges.
-        empty: The chance that each symbol derives nothing.
-        openings: [symbol, state]: the weight of reaching the state with that symbol as the first
-            of a rule to derive a word.
+        empty: The probability that each symbol derives the empty string.
+        openings: [symbol, state]: the weight of reaching the state when that symbol is the first in
+            its rule to derive a word.
         unary_chains: [below, above]: the weight of all chains of rules in which one child derives
             every word.
-        lexicon: [token, nonterminal]: the weight of its rules that directly give this word alone.
-        corners: [nonterminal, nonterminal]: the weight of all left-corner chains down from a row.
+        lexicon: [token, nonterminal]: the weight of the nonterminal's rules that directly derive
+            this word and no other.
+        corners: [above, below]: the weight of all left-corner chains between two nonterminals.
         ancestors: `corners`, transposed.
-        first_words: [nonterminal, token]: the weight of its rules that directly begin with it.
+        first_words: [nonterminal, token]: the weight of the nonterminal's rules that directly begin
+            with the token.
         first_users: `first_words`, transposed.
     """
 
@@ -58,7 +63,7 @@ class Automaton(NamedTuple):
 
 
 def lay_out(rules: Rules) -> Automaton:
-    """The automaton of a checked grammar."""
+    """Build the automaton of a checked grammar."""
     nonterminals = len(rules.nonterminals)
     symbols = nonterminals + len(rules.terminals)
     empty = np.append(empty_chances(rules), np.zeros(len(rules.terminals)))
@@ -72,8 +77,9 @@ def lay_out(rules: Rules) -> Automaton:
     for node in skippable[::-1]:
         finish[parent[node]] += step[node] * empty[symbol[node]] * finish[node]
 
-    # Nodes with nothing after them differ only in their nonterminal, and a lexicon has many. They
-    # share one state, numbered last. A root needs none: `openings` stands for it.
+    # A nonterminal's leaf nodes are all equivalent, and a lexicon has many, so they share one
+    # state. These shared states are numbered last. A root needs no state, because `openings` takes
+    # its place.
     branching = inner[np.isin(inner, parent[inner])]
     state = len(branching) + owner
     state[branching] = np.arange(len(branching))
@@ -108,7 +114,7 @@ def lay_out(rules: Rules) -> Automaton:
 
 
 def _paths(rules: Rules) -> tuple[np.ndarray, ...]:
-    """The trees of rule beginnings, whose roots come first and are their own parents.
+    """Build each nonterminal's trie of rule prefixes. Roots come first, and are their own parents.
 
     Returns:
         Each node's nonterminal, parent and last symbol, and the probability of the rules that pass

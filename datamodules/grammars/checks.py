@@ -1,4 +1,4 @@
-"""From a file's listing to rules that can be trained on, or to a refusal that says what to do."""
+"""Check a file's listing and turn it into `Rules`, or raise an error that says what to fix."""
 
 import difflib
 import math
@@ -23,10 +23,10 @@ Named = list[tuple[str, Right]]
 
 
 def check(listing: Listing, target_length: float | None = None) -> tuple[Rules, list[str]]:
-    """The reachable rules, normalised and in a canonical order, and notes for the user."""
+    """Return the reachable rules, normalised and in a canonical order, and notes for the user."""
     _check_rules(listing)
-    reached = _reach(listing)
-    rules, named = _number(listing, reached)
+    reached = _reachable(listing)
+    rules, named = _number_rules(listing, reached)
     notes = [*listing.notes, *_notes(listing, rules)]
     shortest = _shortest(listing, rules, named)
     if target_length is not None:
@@ -39,7 +39,7 @@ def check(listing: Listing, target_length: float | None = None) -> tuple[Rules, 
             )
         rules = tilted
         notes.append(f"the rules were reweighted to a mean length of {target_length:g}")
-    if problem := _endless(listing, rules, named) or _oversized(listing, rules):
+    if problem := _nontermination_error(listing, rules, named) or _size_error(listing, rules):
         target = max(10, 2 * int(shortest))
         if target_length is None and reweight(rules, target, tolerance=0.01):
             problem = UserError(
@@ -51,7 +51,7 @@ def check(listing: Listing, target_length: float | None = None) -> tuple[Rules, 
 
 
 def _check_rules(listing: Listing) -> None:
-    """Refuse what is wrong in one rule, or in one left side's weights."""
+    """Raise an error for a fault in a single rule, or in the weights of one left side."""
     if not listing.weights:
         raise fault(listing.source, 0, "the file has no rules; check that it is the right one")
     for left, weights in listing.weights.items():
@@ -70,8 +70,8 @@ def _check_rules(listing: Listing) -> None:
             raise fault(listing.source, listing.lines[left, right], problem)
 
 
-def _reach(listing: Listing) -> set[str]:
-    """The nonterminals that the start symbol leads to, all of which must have rules."""
+def _reachable(listing: Listing) -> set[str]:
+    """Find the nonterminals reachable from the start symbol, and check that each has rules."""
     if listing.start not in listing.weights:
         message = f"the start symbol {listing.start} has no rules; add one that rewrites it"
         raise fault(listing.source, 0, message)
@@ -91,7 +91,7 @@ def _reach(listing: Listing) -> set[str]:
     return reached
 
 
-def _number(listing: Listing, reached: set[str]) -> tuple[Rules, Named]:
+def _number_rules(listing: Listing, reached: set[str]) -> tuple[Rules, Named]:
     """Sort symbols and rules, so that ids and samples do not depend on the order in the file."""
     nonterminals = [listing.start, *sorted(reached - {listing.start})]
     words = sorted({item for _, right in listing.lines for item in right if isinstance(item, Word)})
@@ -124,10 +124,10 @@ def _notes(listing: Listing, rules: Rules) -> Iterator[str]:
 
 
 def _shortest(listing: Listing, rules: Rules, named: Named) -> float:
-    """The length of the shortest sentence. Every nonterminal must derive one."""
+    """Return the length of the shortest sentence, and check that every nonterminal derives one."""
     stuck = np.isinf(rules.cheapest(np.zeros(len(named))))
     if stuck.any():
-        # Blame a group that waits for no other stuck symbol, not the symbols above it.
+        # Report the cause: a group of stuck symbols that depends on no other stuck symbol.
         _, group = connected_components(rules.offspring, connection="strong")
         above, below = rules.offspring.nonzero()
         waiting = group[above[stuck[below] & (group[above] != group[below])]]
@@ -144,8 +144,8 @@ def _shortest(listing: Listing, rules: Rules, named: Named) -> float:
     return float(shortest[0])
 
 
-def _endless(listing: Listing, rules: Rules, named: Named) -> UserError | None:
-    """The refusal of a grammar whose spectral radius is 1 or more (Booth and Thompson 1973)."""
+def _nontermination_error(listing: Listing, rules: Rules, named: Named) -> UserError | None:
+    """Return an error if the spectral radius is 1 or more (Booth and Thompson 1973)."""
     offspring = rules.offspring
     if converges(offspring / (1 - _MARGIN)):
         return None
@@ -167,7 +167,7 @@ def _endless(listing: Listing, rules: Rules, named: Named) -> UserError | None:
     return fault(listing.source, 0, "trees are too large to count; lower the weight of long rules")
 
 
-def _oversized(listing: Listing, rules: Rules) -> UserError | None:
+def _size_error(listing: Listing, rules: Rules) -> UserError | None:
     nodes = np.nan_to_num(rules.expected(1.0 + rules.words), nan=np.inf)
     if nodes.max() <= MAX_MEAN_NODES:
         return None

@@ -1,7 +1,8 @@
 """The exact unigram and bigram statistics of an endless stream of a grammar's sentences.
 
-Two words are neighbours when one ends a child of some node and the other begins the next child that
-is not empty, so expected counts are products of sparse matrices (after Stolcke and Segal 1994).
+Two words are adjacent when one ends a child of some node and the other begins that node's next
+non-empty child. Expected bigram counts are therefore products of sparse matrices (after Stolcke and
+Segal 1994).
 """
 
 import numpy as np
@@ -19,14 +20,14 @@ def unigram(rules: Rules) -> np.ndarray:
 
 
 class Bigram:
-    """The law of a token given the one before it."""
+    """The distribution of a token given the one before it."""
 
     def __init__(self, rules: Rules) -> None:
         self._nonterminals = count = len(rules.nonterminals)
         end = count + len(rules.terminals)
         empty = np.append(empty_chances(rules), np.zeros(end + 1 - count))
-        # Each rule stands between two marks, so that its first and last symbols are neighbours of
-        # a mark. One more rule, END START END, is used once a sentence.
+        # Each rule is padded with a boundary mark on both sides, so that its first and last symbols
+        # are those next to a mark. An extra rule, END START END, is used once per sentence.
         lengths = np.append(np.diff(rules.bounds), 3)
         rule = np.repeat(np.arange(len(lengths)), lengths + 2)
         mark, stops = end + 1, np.cumsum(lengths + 2)
@@ -56,7 +57,10 @@ class Bigram:
         self._last_words, self._last_chains = lasts[:, count:], Series(lasts[:, :count])
 
     def after(self, tokens: np.ndarray) -> np.ndarray:
-        """[..., vocabulary] for tokens [...]; 0 after a word that never occurs."""
+        """The next-token distribution [..., vocabulary] after each of the tokens [...].
+
+        It is all 0 after a word that never occurs.
+        """
         count = self._nonterminals
         distinct, places = np.unique(tokens, return_inverse=True)
         endings = self._last_chains.times(self._last_words[:, distinct].toarray())

@@ -1,8 +1,9 @@
 """Exact next-token distributions, by a compiled Earley parser after Stolcke (1995).
 
-An item is a state that has read at least one word, from an origin to the present position. Each
-word's inside weight is 1 / p(word | prefix), so that every weight is conditional on the prefix: the
-distribution sums to one without being normalised, and a long prefix does not underflow.
+An Earley item is a state that has read at least one word, from its origin to the current position.
+Each word's inside weight is 1 / p(word | prefix), which makes every weight conditional on the
+prefix. The distribution then sums to one without being normalised, and a long prefix does not
+underflow.
 """
 
 import numpy as np
@@ -13,53 +14,59 @@ from emergence.datamodules.grammars.rules import Rules
 from emergence.errors import require
 
 MAX_CELLS = 1 << 28
-"""Of a sentence's length times the automaton's states, at 8 bytes each."""
+"""The limit on a sentence's length times the automaton's states. Each cell takes 8 bytes."""
 
 MAX_ITEMS = 1 << 25
-"""Of the items that a sentence's chart keeps, at 20 bytes each."""
+"""The limit on the items in a sentence's chart. Each item takes 20 bytes."""
 
 
 class PrefixParser:
-    """Gives the law of the next token after every prefix of a sentence."""
+    """Computes the next-token distribution after every prefix of a sentence."""
 
     def __init__(self, rules: Rules) -> None:
         self._automaton = lay_out(rules)
         self._end = len(rules.terminals)
 
     def sentence(self, words: np.ndarray) -> np.ndarray:
-        """[length + 1, vocabulary]: row t follows t words, and is 0 if they begin no sentence."""
-        laws = np.zeros((len(words) + 1, self._end + 1))
-        self._fill(words, laws)
-        return laws
+        """Next-token distributions [length + 1, vocabulary].
+
+        Row t is conditioned on the first t words, and is all 0 if no sentence begins with them.
+        """
+        distributions = np.zeros((len(words) + 1, self._end + 1))
+        self._fill(words, distributions)
+        return distributions
 
     def windows(self, tokens: np.ndarray) -> np.ndarray:
-        """[batch, position, vocabulary]: row t follows tokens 0..t of a window of sentences."""
-        laws = np.zeros((len(tokens), tokens.shape[1] + 1, self._end + 1))
-        for window, rows in zip(tokens, laws, strict=True):
+        """Next-token distributions [batch, position, vocabulary] for windows of sentences.
+
+        Row t is conditioned on tokens 0..t.
+        """
+        distributions = np.zeros((len(tokens), tokens.shape[1] + 1, self._end + 1))
+        for window, rows in zip(tokens, distributions, strict=True):
             first = 0
             for last in [*np.flatnonzero(window == self._end), len(window)]:
                 self._fill(window[first:last], rows[first : last + 1])
                 first = last + 1
-        return laws[:, 1:]
+        return distributions[:, 1:]
 
     def log_probability(self, tokens: np.ndarray) -> float:
         """The log probability of a sentence with its end token, or of a prefix without one."""
-        laws = self.sentence(tokens[tokens != self._end])
+        distributions = self.sentence(tokens[tokens != self._end])
         with np.errstate(divide="ignore"):
-            return float(np.log(laws[np.arange(len(tokens)), tokens]).sum())
+            return float(np.log(distributions[np.arange(len(tokens)), tokens]).sum())
 
-    def _fill(self, words: np.ndarray, laws: np.ndarray) -> None:
+    def _fill(self, words: np.ndarray, distributions: np.ndarray) -> None:
         words = np.array(words, np.int64)
-        require(((words >= 0) & (words < self._end)).all(), "a token is not one of the grammar's")
+        require(((words >= 0) & (words < self._end)).all(), "a token is not a word of the grammar")
         require(
             len(words) * len(self._automaton.owner) <= MAX_CELLS
-            and _parse(self._automaton, words, laws, MAX_ITEMS),
+            and _parse(self._automaton, words, distributions, MAX_ITEMS),
             f"the chart of a sentence of {len(words):,} words is over the parser's memory limit; "
             "use a shorter context, or a grammar with fewer rules",
         )
         require(
-            np.isfinite(laws.sum()),
-            "the odds of a sentence's readings differ by more than float64 holds; "
+            np.isfinite(distributions.sum()),
+            "the probabilities of a sentence's parses differ by more than float64 can represent; "
             "raise the grammar's smallest weights",
         )
 
@@ -78,27 +85,34 @@ def _add_product(vector: np.ndarray, matrix: Matrix, total: np.ndarray) -> None:
 
 
 @njit(cache=True)
-def _parse(automaton: Automaton, words: np.ndarray, laws: np.ndarray, most_items: int) -> bool:
-    """Add each prefix's law to `laws`, and say whether the chart kept within `most_items`."""
+def _parse(
+    automaton: Automaton, words: np.ndarray, distributions: np.ndarray, most_items: int
+) -> bool:
+    """Add each prefix's next-token distribution to `distributions`.
+
+    Returns False if the chart outgrew `most_items`.
+    """
     owner, finish, empty = automaton.owner, automaton.finish, automaton.empty
     edges, edge_symbols, openings = automaton.edges, automaton.edge_symbols, automaton.openings
-    length, states, end = len(words), len(owner), laws.shape[1] - 1
+    length, states, end = len(words), len(owner), distributions.shape[1] - 1
     nonterminals = len(empty) - end
-    # The chance that each nonterminal begins at each position, given the prefix.
+    # The probability that each nonterminal begins at each position, given the prefix.
     predicted = np.zeros((length + 1, nonterminals))
-    # The inside weights of the items that end here, flat as [origin, state], and origins with any.
+    # `inside` holds the inside weights of the items that end here, as [origin, state] flattened.
+    # `live` marks the origins that have such an item.
     inside, live = np.zeros(length * states), np.zeros(length + 1, np.bool_)
-    # Items that wait at a position are chained by symbol, the position's word being the last one.
-    # Each has its place in `inside` once the symbol is read, the next in its chain and its origin.
+    # The items that wait at a position form one linked list for each nonterminal, and a last list
+    # for the position's word. An item's row of `links` holds its index in `inside` once the symbol
+    # is read, the next item in its list, and its origin.
     waiting = np.full((length + 1, nonterminals + 1), -1, np.int32)
     links, weights, items = np.empty((1024, 3), np.int32), np.empty(1024), 0
     wanted, useful = np.zeros(nonterminals), np.zeros(nonterminals)
     finished, spans = np.zeros(nonterminals), np.zeros(nonterminals + 1)
 
-    wanted[0], laws[0, end] = 1.0, empty[0]
+    wanted[0], distributions[0, end] = 1.0, empty[0]
     for position in range(length + 1):
-        law = laws[position]
-        # Only items that the coming word can advance are kept.
+        distribution = distributions[position]
+        # Only items that the next word can advance are kept.
         coming = nonterminals + words[position] if position < length else -1
         useful[:] = 0
         if position < length:
@@ -114,13 +128,13 @@ def _parse(automaton: Automaton, words: np.ndarray, laws: np.ndarray, most_items
             spans[:] = 0
             word = words[origin]
             if origin == position - 1:
-                spans[nonterminals] = 1 / laws[origin, word]
+                spans[nonterminals] = 1 / distributions[origin, word]
                 _add_row(automaton.lexicon, word, spans[nonterminals], finished)
             for state in range(states):
                 finished[owner[state]] += inside[base + state] * finish[state]
             _add_product(finished, automaton.unary_chains, spans)
             if origin == 0:
-                law[end] = spans[0]
+                distribution[end] = spans[0]
             # Advance the items that wait for them, and open the rules that they begin.
             for slot in range(nonterminals + 1):
                 span = spans[slot]
@@ -135,7 +149,8 @@ def _parse(automaton: Automaton, words: np.ndarray, laws: np.ndarray, most_items
                 for entry in range(openings.bounds[symbol], openings.bounds[symbol + 1]):
                     if predicted[origin, owner[openings.columns[entry]]]:
                         inside[base + openings.columns[entry]] += openings.values[entry] * span
-            # Let each item wait for its next symbol, or pass over it if it derives nothing.
+            # Queue each item to wait for its next symbol, and also skip that symbol if it is
+            # nullable.
             while items + len(edge_symbols) > len(weights):
                 if len(weights) >= most_items:
                     return False
@@ -154,7 +169,7 @@ def _parse(automaton: Automaton, words: np.ndarray, laws: np.ndarray, most_items
                             inside[base + edges.columns[edge]] += weight * empty[symbol]
                         keep = useful[symbol] > 0
                     else:
-                        law[symbol - nonterminals] += forward * weight
+                        distribution[symbol - nonterminals] += forward * weight
                         keep = symbol == coming
                     if keep:
                         slot = min(symbol, nonterminals)
@@ -163,9 +178,9 @@ def _parse(automaton: Automaton, words: np.ndarray, laws: np.ndarray, most_items
                         waiting[position, slot] = items
                         items += 1
         _add_product(wanted, automaton.corners, predicted[position])
-        _add_product(predicted[position], automaton.first_words, law)
+        _add_product(predicted[position], automaton.first_words, distribution)
         wanted[:] = 0
-        if position == length or not law[words[position]]:
+        if position == length or not distribution[words[position]]:
             break
         live[position] = True
     return True

@@ -1,4 +1,4 @@
-"""A grammar as arrays: what the sampler and the parser read, and what a run keeps."""
+"""A grammar as arrays, which the sampler and the parser read and which a run saves."""
 
 import heapq
 import json
@@ -17,15 +17,17 @@ END = "<eos>"
 
 @dataclass(frozen=True, eq=False)
 class Rules:
-    """Rules in the order of their left sides. Symbol 0 is the start; terminals follow nonterminals.
+    """A grammar's rules, sorted by left side.
+
+    Symbol 0 is the start symbol, and terminals are numbered after nonterminals.
 
     Attributes:
-        nonterminals: Names.
-        terminals: Names. Token t is the symbol `len(nonterminals) + t`.
+        nonterminals: The names of the nonterminals.
+        terminals: The names of the terminals. Token t is the symbol `len(nonterminals) + t`.
         left: Each rule's left side.
         bounds: Rule r's right side is `right[bounds[r] : bounds[r + 1]]`.
-        right: Symbols.
-        probability: Of each rule, given its left side.
+        right: The symbols of all right sides, concatenated.
+        probability: The probability of each rule, given its left side.
         headed: Whether each phrase has exactly one part of speech among its children, its head.
     """
 
@@ -38,8 +40,8 @@ class Rules:
     headed: bool = False
 
     def to_tables(self) -> dict[str, np.ndarray]:
-        """Everything, as arrays that need no pickle."""
-        # JSON, since an array of strings pads every name to the longest.
+        """Convert the grammar to arrays that can be saved without pickle."""
+        # Names are stored as JSON, because an array of strings pads every name to the longest.
         names = json.dumps([self.nonterminals, self.terminals]).encode()
         arrays = {name: getattr(self, name) for name in ("left", "bounds", "right", "probability")}
         return {**arrays, "names": np.frombuffer(names, np.uint8), "headed": np.array(self.headed)}
@@ -53,7 +55,7 @@ class Rules:
         return cls(nonterminals, terminals, left, bounds, right, tables["probability"], headed)
 
     def same_as(self, other: Self) -> bool:
-        """Whether the rules are the same, and their probabilities but for rounding."""
+        """Whether both have the same rules, with probabilities that are equal up to rounding."""
         ours, theirs = self.to_tables(), other.to_tables()
         exact = all(np.array_equal(ours[key], theirs[key]) for key in ours if key != "probability")
         return exact and np.allclose(self.probability, other.probability, rtol=1e-7, atol=0)
@@ -63,7 +65,10 @@ class Rules:
         return replace(self, probability=probability)
 
     def only(self, kept: np.ndarray) -> Self:
-        """The rules under a mask, and their left sides, which must be all the nonterminals used."""
+        """Keep the rules that the mask selects, and only the nonterminals on their left sides.
+
+        The kept rules must use no other nonterminal.
+        """
         lengths = np.diff(self.bounds)
         staying = np.isin(np.arange(len(self.nonterminals)), self.left[kept])
         renamed = np.cumsum(np.append(staying, np.ones(len(self.terminals), bool))) - 1
@@ -77,7 +82,7 @@ class Rules:
         )
 
     def right_side(self, rule: int) -> list[int]:
-        """One rule's symbols."""
+        """The symbols on the right side of one rule."""
         return self.right[self.bounds[rule] : self.bounds[rule + 1]].tolist()
 
     @cached_property
@@ -87,14 +92,14 @@ class Rules:
 
     @cached_property
     def counts(self) -> sparse.csr_array:
-        """How often each symbol stands in each rule, [rule, symbol]."""
+        """How often each symbol occurs in each rule's right side, [rule, symbol]."""
         rules = np.repeat(np.arange(len(self.left)), np.diff(self.bounds))
         shape = len(self.left), len(self.nonterminals) + len(self.terminals)
         return sparse.csr_array((np.ones(len(rules)), (rules, self.right)), shape=shape)
 
     @cached_property
     def children(self) -> sparse.csr_array:
-        """The nonterminals in each rule, [rule, nonterminal]."""
+        """How often each nonterminal occurs in each rule's right side, [rule, nonterminal]."""
         return self.counts[:, : len(self.nonterminals)]
 
     @cached_property
@@ -117,7 +122,7 @@ class Rules:
         return Series(self.offspring)
 
     def expected(self, amounts: np.ndarray) -> np.ndarray:
-        """The mean total, over a tree below each nonterminal, of an amount for each rule."""
+        """The expected sum of `amounts` [rule] over the rules of a tree, for each root symbol."""
         return self._descendants.times(self.by_left(self.probability) @ amounts)
 
     @cached_property
@@ -134,7 +139,7 @@ class Rules:
     def cheapest(self, costs: np.ndarray) -> np.ndarray:
         """The least total cost of a tree below each nonterminal; infinite if there is no tree.
 
-        Knuth's extension of Dijkstra's method: no rule's cost may be negative.
+        This is Knuth's extension of Dijkstra's algorithm, so no rule's cost may be negative.
         """
         users, lefts = self.children.tocsc(), self.left.tolist()
         unsettled = np.diff(self.children.indptr)

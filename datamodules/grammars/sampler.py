@@ -1,4 +1,4 @@
-"""Compiled sampling of windows with their trees. An explicit stack leaves no recursion limit."""
+"""A compiled sampler of windows and their trees. An explicit stack avoids any recursion limit."""
 
 import numpy as np
 from numba import njit
@@ -20,7 +20,10 @@ class Sampler:
         self._tables = rules.first_rule, cumulative, rules.bounds, rules.right, len(rules.terminals)
 
     def windows(self, key: int, indices: np.ndarray, context: int) -> Windows:
-        """Windows with `sentence`, `leaf_depth`, `join_depth` and, if the rules know it, `head`."""
+        """Draw windows with the latents `sentence`, `leaf_depth` and `join_depth`.
+
+        A headed grammar also gives `head`.
+        """
         indices = np.asarray(indices, np.int64)
         tokens, trees = _draw(*self._tables, key, indices, context, np.empty(0, np.int64))
         latents = dict(zip(_LATENTS, trees, strict=True))
@@ -60,11 +63,11 @@ def _draw(
     context: int,
     choices: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Tokens and latents. The first rules chosen are written to `choices`, as far as it holds."""
+    """Draw tokens and latents, and record the rules chosen in `choices` until it is full."""
     nonterminals = len(first_rule) - 1
     tokens = np.full((len(indices), context), end, np.int64)
     trees = np.full((3, len(indices), context), -1, np.int32)
-    # Each symbol that waits to be expanded takes two places: itself and its depth.
+    # Each pending symbol takes two entries of the stack: the symbol and its depth.
     stack = np.empty(256, np.int64)
     chosen = 0
     for row in range(len(indices)):
@@ -99,14 +102,15 @@ def _draw(
                         trees[2, row, position - 1] = join
                     join = depth
                     position += 1
-            sentence += position > first
+            if position > first:
+                sentence += 1
             position += 1
     return tokens, trees
 
 
 @njit(cache=True)
 def _heads(leaf_depth: np.ndarray, join_depth: np.ndarray) -> np.ndarray:
-    """Each word's head: the word of the phrase above its own, which lies one level higher."""
+    """Find each word's head, which is the head word of the phrase above the word's own phrase."""
     heads = np.full(leaf_depth.shape, -1, np.int32)
     for row in range(len(heads)):
         for word in range(leaf_depth.shape[1]):

@@ -10,7 +10,7 @@ class Diverges(ArithmeticError):
 
 
 class Series:
-    """The sum, as factors of I - W.
+    """The sum I + W + W² + ..., held as the LU factors of I - W.
 
     Elimination without pivoting keeps every pivot positive exactly when the sum is finite. Nothing
     off the diagonal cancels, so an entry that no chain reaches is exactly 0.
@@ -32,11 +32,11 @@ class Series:
             raise Diverges
 
     def times(self, values: np.ndarray, transposed: bool = False) -> np.ndarray:
-        """The sum, or its transpose, times a vector or matrix."""
+        """Multiply a vector or matrix by the sum, or by its transpose."""
         return self._factors.solve(values, trans="T" if transposed else "N")
 
     def matrix(self) -> sparse.csr_array:
-        """The sum itself."""
+        """Form the sum as an explicit sparse matrix."""
         starts = range(0, self.size, 256)
         units = (np.eye(self.size, min(256, self.size - first), -first) for first in starts)
         return sparse.hstack([sparse.csc_array(self.times(unit)) for unit in units], format="csr")

@@ -18,13 +18,14 @@ LATENTS = ("head", "leaf_depth", "join_depth")
 class Balancer(Language):
     """Parentheses, with root label 1 if the running depth never goes below 0 and ends at 0.
 
-    Half of the strings are balanced, and uniform among such. The others also begin with `(` and
-    end with `)`. A balanced string has gold trees, in which each pair is a node.
+    Half of the strings are drawn uniformly from the balanced strings. The unbalanced ones also
+    begin with `(` and end with `)`. A balanced string has gold trees, in which each matching pair
+    is a node.
 
     Args:
         context: Parentheses in a string.
-        wrong_order: The share of unbalanced strings that have equal counts in the wrong order.
-            The rest are balanced ones with one parenthesis turned round.
+        wrong_order: The share of unbalanced strings that have equal counts in the wrong order. The
+            rest are balanced strings with one parenthesis flipped.
     """
 
     context: int = 16
@@ -58,7 +59,7 @@ class Balancer(Language):
         return "depth" if objective == "root" else None
 
     def _by_counts(self, examples: Examples) -> np.ndarray:
-        """The posterior of a reader who knows only how many there are of each parenthesis."""
+        """The posterior given only the counts of `(` and `)`."""
         return _as_posterior((_depths(examples)[:, -1] == 0) / (1 + self.wrong_order))
 
 
@@ -77,7 +78,11 @@ def _as_posterior(balanced: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def _balanced(state: np.ndarray, length: int) -> np.ndarray:
-    """By the cycle lemma: of a shuffle with one `)` too many, one rotation is balanced until it."""
+    """Draw a uniform balanced string, using the cycle lemma.
+
+    A shuffled string with one extra `)` has exactly one rotation that is a balanced string followed
+    by `)`.
+    """
     tokens = (np.arange(length + 1) >= length // 2).astype(np.int64)
     shuffle(state, tokens)
     cut = np.cumsum(1 - 2 * tokens).argmin()
@@ -88,7 +93,8 @@ def _balanced(state: np.ndarray, length: int) -> np.ndarray:
 def _parse(tokens: np.ndarray, trees: np.ndarray) -> None:
     """Fill `trees` [latent, position] for a balanced string.
 
-    A `)` depends on its `(`, and a `(` on the one that encloses it or else on the very first.
+    The head of a `)` is its `(`. The head of a `(` is the `(` that encloses it, or the first token
+    if none does.
     """
     opened = np.zeros(len(tokens), np.int64)
     depth = 0
@@ -98,7 +104,8 @@ def _parse(tokens: np.ndarray, trees: np.ndarray) -> None:
             depth += 1
             opened[depth] = position
         trees[1, position] = depth + 1
-        depth -= token == CLOSE
+        if token == CLOSE:
+            depth -= 1
         trees[2, position] = depth
 
 

@@ -18,22 +18,23 @@ _MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
 
 @dataclass
 class HashedNgrams(Language):
-    """Each token comes from a power law that a hash of the sentence's last tokens picks.
+    """Each token is drawn from a power law, chosen by hashing the sentence's last tokens.
 
     Every table ranks the words in the same order and differs only in its exponent. The defaults
     are the paper's.
 
     Args:
         context: Tokens in a window.
-        words: Ids before the end token.
-        table_count: Power laws to pick from.
-        exponent_mean: Of the normal law from which each table's exponent is drawn.
-        exponent_std: Its standard deviation.
-        least_exponent: Lower draws are raised to this.
+        words: The number of words. The end token has the next id.
+        table_count: The number of power laws to choose from.
+        exponent_mean: The mean of the normal distribution from which each table's exponent is
+            drawn.
+        exponent_std: The standard deviation of that distribution.
+        least_exponent: Exponents drawn below this are raised to it.
         orders: For each token, j is drawn from 1..orders and the last 2^(j-1) tokens are hashed.
         order_decay: j has weight j^-order_decay.
         shortest: The fewest words in a sentence; each length is equally likely.
-        longest: The most.
+        longest: The most words in a sentence.
         seed: Seeds the exponents; null follows the run's seed.
     """
 
@@ -58,7 +59,7 @@ class HashedNgrams(Language):
         require(1 <= self.orders <= MAX_ORDERS, f"orders is {self.orders}; use 1 to {MAX_ORDERS}")
         require(
             self.words * self.table_count <= MAX_ENTRIES,
-            f"words × table_count is at most {MAX_ENTRIES:,}",
+            f"words × table_count must be at most {MAX_ENTRIES:,}",
         )
 
     @cached_property
@@ -75,13 +76,13 @@ class HashedNgrams(Language):
         return {"exponents": np.maximum(drawn, self.least_exponent)}
 
     @cached_property
-    def _laws(self) -> np.ndarray:
+    def _word_probabilities(self) -> np.ndarray:
         weights = np.arange(1.0, self.words + 1) ** -self.tables["exponents"][:, None]
         return weights / weights.sum(1, keepdims=True)
 
     @cached_property
     def _cumulative(self) -> np.ndarray:
-        return self._laws.cumsum(1)
+        return self._word_probabilities.cumsum(1)
 
     @property
     def _order_shares(self) -> np.ndarray:
@@ -96,7 +97,7 @@ class HashedNgrams(Language):
         return Windows(tokens, {"sentence": sentence})
 
     def oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
-        """Both know the sentences' lengths; `mean_table` ignores which words came before."""
+        """Both oracles know the distribution of lengths; `mean_table` ignores the earlier words."""
         if objective != "next_token":
             return {}
         return {"mean_table": self._mean_table, "exact": self._exact}
@@ -105,18 +106,18 @@ class HashedNgrams(Language):
         return "exact" if objective == "next_token" else None
 
     def _mean_table(self, examples: Examples) -> np.ndarray:
-        return self._predict(examples, self._laws.mean(0, keepdims=True))
+        return self._predict(examples, self._word_probabilities.mean(0, keepdims=True))
 
     def _exact(self, examples: Examples) -> np.ndarray:
-        return self._predict(examples, self._laws)
+        return self._predict(examples, self._word_probabilities)
 
-    def _predict(self, examples: Examples, laws: np.ndarray) -> np.ndarray:
-        return _next_words(examples.inputs, laws, self._order_shares, self.shortest, self.longest)
+    def _predict(self, examples: Examples, tables: np.ndarray) -> np.ndarray:
+        return _next_words(examples.inputs, tables, self._order_shares, self.shortest, self.longest)
 
 
 @njit(cache=True)
 def _table(sentence: np.ndarray, order: int, tables: int) -> int:
-    """The table that a sentence's last 2^order tokens pick."""
+    """Hash a sentence's last 2^order tokens to the index of a table."""
     value = _MULTIPLIER
     for token in sentence[max(len(sentence) - (1 << order), 0) :]:
         value = (value + np.uint64(token + 1)) * _MULTIPLIER
@@ -155,15 +156,17 @@ def _next_words(
     tokens: np.ndarray, tables: np.ndarray, orders: np.ndarray, shortest: int, longest: int
 ) -> np.ndarray:
     count, eos = tables.shape
-    laws = np.zeros((*tokens.shape, eos + 1))
+    distributions = np.zeros((*tokens.shape, eos + 1))
     for row in range(len(tokens)):
         first = 0
         for position, token in enumerate(tokens[row]):
             if token == eos:
                 first = position + 1
-            sentence, law = tokens[row, first : position + 1], laws[row, position]
+            sentence, distribution = tokens[row, first : position + 1], distributions[row, position]
             if len(sentence) >= shortest:
-                law[eos] = 1 / max(longest - len(sentence) + 1, 1)
+                distribution[eos] = 1 / max(longest - len(sentence) + 1, 1)
             for order, share in enumerate(orders):
-                law[:eos] += (1 - law[eos]) * share * tables[_table(sentence, order, count)]
-    return laws
+                distribution[:eos] += (
+                    (1 - distribution[eos]) * share * tables[_table(sentence, order, count)]
+                )
+    return distributions

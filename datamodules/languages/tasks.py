@@ -21,15 +21,15 @@ MAX_ENTRIES = 10_000_000
 class Tasks(Language):
     """A document is `<eos> x f(x) x f(x) ...` for one random task f and distinct inputs x.
 
-    No input returns within a document, so copying cannot help: a model must work out the task.
+    No input repeats within a document, so copying cannot help: a model must infer the task.
 
     Args:
         context: Tokens in a window.
-        words: Inputs; there are as many answers.
-        tasks: Bijections from the inputs to the answers.
-        pairs: In a document.
-        noise: How often an answer is replaced by a uniform one.
-        family: The tasks are independent, or shifts of the answers of one bijection.
+        words: The number of inputs, which is also the number of answers.
+        tasks: The number of tasks. Each is a bijection from the inputs to the answers.
+        pairs: Input-answer pairs in a document.
+        noise: The probability that an answer is replaced by a uniformly random one.
+        family: Whether the tasks are independent, or cyclic shifts of one bijection's answers.
         seed: Seeds the tasks; null follows the run's seed.
     """
 
@@ -53,7 +53,9 @@ class Tasks(Language):
             self.family != "shifts" or self.tasks <= self.words,
             f"{self.words} words have only {self.words} shifts; lower tasks",
         )
-        require(self.tasks * self.words <= MAX_ENTRIES, f"tasks × words is at most {MAX_ENTRIES:,}")
+        require(
+            self.tasks * self.words <= MAX_ENTRIES, f"tasks × words must be at most {MAX_ENTRIES:,}"
+        )
 
     @cached_property
     def vocabulary(self) -> list[str]:
@@ -67,7 +69,7 @@ class Tasks(Language):
         return np.repeat(np.arange(3), [self.words, self.words, 1])
 
     def build(self) -> dict[str, np.ndarray]:
-        """`answers` [task, input] holds ids."""
+        """Draw the table `answers` [task, input], which holds token ids."""
         rng = np.random.default_rng(make_key("tasks", self.seed or 0))
         answers = rng.permuted(np.tile(np.arange(self.words), (self.tasks, 1)), axis=1)
         if self.family == "shifts":
@@ -75,14 +77,16 @@ class Tasks(Language):
         return {"answers": self.words + answers}
 
     def draw(self, key: int, indices: np.ndarray) -> Windows:
-        """The latent `task` is that of each token's document, which its `<eos>` opens."""
+        """Draw windows, with each token's `task` as a latent. `<eos>` starts a new document."""
         indices, answers = np.asarray(indices, dtype=np.int64), self.tables["answers"]
         tokens, task = _draw(key, indices, self.context, answers, self.pairs, float(self.noise))
         return Windows(tokens, {"task": task})
 
     def oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
-        """`grammar` knows that inputs do not return, `prior` also averages the tasks' answers,
-        and `posterior` weighs the tasks by the document so far.
+        """The oracles `grammar`, `prior` and `posterior`.
+
+        `grammar` knows that inputs do not repeat. `prior` also averages the answers of all tasks,
+        and `posterior` weights the tasks by the document so far.
         """
         names = ("grammar", "prior", "posterior") if objective == "next_token" else ()
         return {name: partial(self._predict, name) for name in names}
@@ -98,9 +102,9 @@ class Tasks(Language):
         tokens, answers = examples.inputs, self.tables["answers"]
         rows, words = np.arange(len(tokens)), self.words
         noise = 1.0 if oracle == "grammar" else self.noise
-        laws = np.zeros((*tokens.shape, len(self.vocabulary)))
+        distributions = np.zeros((*tokens.shape, len(self.vocabulary)))
         for position, token in enumerate(tokens.T):
-            place, law = position % (2 * self.pairs + 1), laws[:, position]
+            place, distribution = position % (2 * self.pairs + 1), distributions[:, position]
             if place == 0:
                 weights = np.full((len(tokens), self.tasks), 1 / self.tasks)
                 unseen = np.ones((len(tokens), words))
@@ -108,21 +112,21 @@ class Tasks(Language):
                     task = examples.windows.latents["task"][:, position, None]
                     weights = 1.0 * (np.arange(self.tasks) == task)
             if place % 2:
-                # The remainder keeps the law defined on windows that are not of this language.
+                # The modulo keeps the prediction defined on windows from another language.
                 unseen[rows, token % words] = 0
                 expected = answers[:, token % words].T
-                law[:, words : 2 * words] = noise / words
-                np.add.at(law, (rows[:, None], expected), (1 - noise) * weights)
+                distribution[:, words : 2 * words] = noise / words
+                np.add.at(distribution, (rows[:, None], expected), (1 - noise) * weights)
                 continue
             if place and oracle == "posterior":
                 joint = weights * (noise / words + (1 - noise) * (expected == token[:, None]))
                 evidence = joint.sum(1, keepdims=True)
                 np.divide(joint, evidence, out=weights, where=evidence > 0)
             if place == 2 * self.pairs:
-                law[:, -1] = 1
+                distribution[:, -1] = 1
             else:
-                law[:, :words] = unseen / unseen.sum(1, keepdims=True)
-        return laws
+                distribution[:, :words] = unseen / unseen.sum(1, keepdims=True)
+        return distributions
 
     @property
     def task_prompts(self) -> TaskPrompts:

@@ -1,4 +1,4 @@
-"""What the report's figures share."""
+"""The layout, colours and axes that the report's figures share."""
 
 import textwrap
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Chart:
 
 
 def panels(titles: list[str], shared: bool = True) -> tuple[Figure, list[Axes]]:
-    """Titled axes, three to a row."""
+    """Create a figure with titled axes, up to three in a row."""
     columns = 2 if len(titles) == 4 else min(len(titles), 3)
     rows = -(-len(titles) // columns)
     size = (5.2, 3.6) if len(titles) == 1 else (3.5 * columns, 2.8 * rows)
@@ -49,19 +49,19 @@ def panels(titles: list[str], shared: bool = True) -> tuple[Figure, list[Axes]]:
 
 
 def wrapped(text: str, width: int = 46) -> str:
-    """On at most three lines."""
+    """Wrap the text onto at most three lines."""
     return textwrap.fill(text, width, max_lines=3, placeholder="…")
 
 
 def colours(count: int) -> np.ndarray:
-    """[count, 4], told apart as far as so many can be."""
+    """Choose RGBA colours [count, 4] that are as distinct as their number allows."""
     if count <= MOST_LABELS:
         return colormaps["tab20"]((2 * np.arange(count)) % 20 + np.arange(count) // 10)
     return colormaps["viridis"](np.linspace(0, 1, count))
 
 
 def legend(figure: Figure, handles: dict) -> None:
-    """To the right of the axes, in room that is added for it."""
+    """Add a legend to the right of the axes, and enlarge the figure to fit it."""
     if 0 < len(handles) <= MOST_LABELS:
         labels = [wrapped(label) for label in handles]
         lines = [line for label in labels for line in label.splitlines()]
@@ -71,7 +71,7 @@ def legend(figure: Figure, handles: dict) -> None:
 
 
 def plain_log(axis: Axis) -> None:
-    """Label a log axis 100, 1k, 10k, with steps between where it is short."""
+    """Label a log axis as 100, 1k, 10k, with ticks in between if its range is short."""
     low, high = sorted(axis.get_view_interval())
     between = (1,) if high > 100 * low else (1, 2, 5) if high > 5 * low else (1, 1.5, 2, 3, 5, 7)
     axis.set_major_locator(LogLocator(subs=between))
@@ -80,5 +80,5 @@ def plain_log(axis: Axis) -> None:
 
 
 def cut_short(count: int, most: int = MOST_PANELS) -> str:
-    """A caption's last words, if the figure cannot show everything."""
+    """The sentence to end a caption with if the figure cannot show everything, or else nothing."""
     return f" The first {most} of {count:,} are drawn; the CSV has all." if count > most else ""

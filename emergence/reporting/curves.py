@@ -16,16 +16,19 @@ from emergence.reporting.runs import Condition
 from emergence.reporting.sheets import Row, Sheet, keyed
 
 MOST_BANDS = 60
-BANDS = "Lines are medians over seeds, and bands their range. Dotted are the runs that went on."
+BAND_CAPTION = (
+    "Lines are medians over seeds, and bands show their range. "
+    "Dotted: runs that continued after the others stopped."
+)
 
 
 @dataclass(frozen=True)
 class Band:
-    """A score in one condition.
+    """One score's median and range over the runs of one condition.
 
     Attributes:
-        table: [step, (step, runs, median, least, most, null)].
-        curves: Each run's own.
+        table: One row per step, with the columns step, runs, median, least, most and null.
+        curves: Each run's own curve.
     """
 
     condition: Condition
@@ -34,11 +37,11 @@ class Band:
     curves: list[Mapping[int, float]]
 
     @classmethod
-    def of(cls, condition: Condition, score: str, less_null: bool = False) -> "Band":
-        """At each step, over the runs that have it."""
+    def of(cls, condition: Condition, score: str, subtract_null: bool = False) -> "Band":
+        """Summarise the score at each step, over the runs that measured it there."""
         curves = [run.curves.get(score, {}) for run in condition.runs]
         nulls = [run.curves.get(f"{score}/null", {}) for run in condition.runs]
-        if less_null:
+        if subtract_null:
             curves = [
                 {step: value - null.get(step, np.nan) for step, value in curve.items()}
                 for curve, null in zip(curves, nulls, strict=True)
@@ -46,34 +49,36 @@ class Band:
             nulls = [dict.fromkeys(curve, 0.0) for curve in curves]
         table = []
         for step in sorted(set().union(*curves)):
-            having = [run for run, curve in enumerate(curves) if step in curve]
-            values = sorted(curves[run][step] for run in having)
-            level = median(nulls[run].get(step, np.nan) for run in having)
+            measured = [run for run, curve in enumerate(curves) if step in curve]
+            values = sorted(curves[run][step] for run in measured)
+            level = median(nulls[run].get(step, np.nan) for run in measured)
             table.append((step, len(values), median(values), values[0], values[-1], level))
         return cls(condition, score, np.array(table).reshape(-1, 6), curves)
 
     def rows(self) -> Iterator[Row]:
-        """For a CSV."""
+        """Yield the table's rows for a CSV file."""
         names = ("step", "runs", "median", "least", "most", "null")
         for line in self.table.tolist():
             yield keyed(self.condition, score=self.score, **dict(zip(names, line, strict=True)))
 
     def draw(self, axes: Axes, colour: np.ndarray, null: bool = False) -> Line2D:
-        """Without step 0, which a log axis lacks."""
+        """Draw the band and return its median line. A log axis has no step 0, so it is left out."""
         steps, runs, middle, least, most, level = self.table[self.table[:, 0] > 0].T
-        whole = runs == runs.max(initial=0)
-        axes.fill_between(steps[whole], least[whole], most[whole], color=colour, alpha=0.2, lw=0)
-        # The median of those that are left would jump whenever a run ends.
+        complete = runs == runs.max(initial=0)
+        axes.fill_between(
+            steps[complete], least[complete], most[complete], color=colour, alpha=0.2, lw=0
+        )
+        # The median of the remaining runs would jump whenever one ends, so each is drawn alone.
         for curve in self.curves:
-            rest = sorted(step for step in curve if step >= steps[whole].max(initial=1))
+            rest = sorted(step for step in curve if step >= steps[complete].max(initial=1))
             axes.plot(rest, [curve[step] for step in rest], ":", color=colour, lw=1)
         if null:
             axes.plot(steps, level, "--", color=colour, lw=0.8)
         marker = "o" if len(steps) == 1 else ""
-        return axes.plot(steps[whole], middle[whole], color=colour, marker=marker)[0]
+        return axes.plot(steps[complete], middle[complete], color=colour, marker=marker)[0]
 
 
-def _finish(axes: Axes, label: str) -> None:
+def _label_axes(axes: Axes, label: str) -> None:
     axes.set(xscale="log", xlabel="step", ylabel=label)
     charts.plain_log(axes.xaxis)
 
@@ -83,34 +88,35 @@ def _rows(bands: list[Band]) -> list[Row]:
 
 
 def score_chart(conditions: list[Condition], score: str) -> Iterator[Chart]:
-    """One score in every condition, with its null."""
+    """Plot one score in every condition, with its null."""
     bands = [band for each in conditions if (band := Band.of(each, score)).table[:, 0].any()]
     if not bands:
         return
     figure, (axes,) = charts.panels([""])
     drawn = list(zip(bands[:MOST_BANDS], charts.colours(len(bands[:MOST_BANDS])), strict=True))
     handles = {band.condition.label: band.draw(axes, colour, True) for band, colour in drawn}
-    _finish(axes, charts.wrapped(score))
+    _label_axes(axes, charts.wrapped(score))
     charts.legend(figure, handles)
-    caption = f"{BANDS} Dashed lines are the nulls.{charts.cut_short(len(bands), MOST_BANDS)}"
+    caption = f"{BAND_CAPTION} Dashed lines are the nulls."
+    caption += charts.cut_short(len(bands), MOST_BANDS)
     yield Chart(figure, Sheet(f"curve-{score}", score, caption, _rows(bands)))
 
 
 def mechanisms_chart(conditions: list[Condition]) -> Iterator[Chart]:
-    """All mechanisms on one axis, in a panel for each condition."""
+    """Plot all mechanisms on one axis, with a panel for each condition."""
     bands = {
         each: [Band.of(each, r.score, True) for r in each.rules if isinstance(r, Mechanism)]
         for each in conditions
     }
     caption = f"The grey line is {MARGIN} above the null."
-    for chart in _panels(bands, "mechanisms", "All mechanisms", "score less its null", caption):
+    for chart in _panels(bands, "mechanisms", "All mechanisms", "score minus its null", caption):
         for axes in chart.figure.axes:
             axes.axhline(MARGIN, color="0.6", lw=0.8)
         yield chart
 
 
 def stage_charts(conditions: list[Condition]) -> Iterator[Chart]:
-    """The distance to each oracle, in a panel for each condition."""
+    """Plot the distance to each oracle, with a panel for each condition."""
     bands: dict[str, dict[Condition, list[Band]]] = defaultdict(dict)
     for each in conditions:
         for rule in each.rules:
@@ -138,8 +144,8 @@ def _panels(
     figure, grid = charts.panels([each.label for each in drawn])
     for each, axes in zip(drawn, grid, strict=True):
         handles |= {band.score: band.draw(axes, colours[band.score]) for band in bands[each]}
-        _finish(axes, label if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
+        _label_axes(axes, label if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
     charts.legend(figure, handles)
-    caption = f"{BANDS} {caption}{charts.cut_short(len(bands))}"
+    caption = f"{BAND_CAPTION} {caption}{charts.cut_short(len(bands))}"
     rows = _rows([band for own in bands.values() for band in own])
     yield Chart(figure, Sheet(name, title, caption, rows))

@@ -17,7 +17,7 @@ MOST_ITERATIONS = 100_000
 class Law:
     """ln(onset) = intercept + batch_exponent ln(batch_size) + context_exponent ln(context).
 
-    The onset is in optimiser steps, and the batch in sequences a step over all devices.
+    The onset is in optimiser steps, and the batch size is in sequences per step over all devices.
     """
 
     intercept: float
@@ -25,7 +25,7 @@ class Law:
     context_exponent: float
 
     def onset(self, batch_size: ArrayLike, context: ArrayLike) -> np.ndarray:
-        """The predicted step; times batch_size and context, it is in tokens."""
+        """Predict the onset in steps. Multiply by batch_size and context to get tokens."""
         return np.exp(_design(batch_size, context) @ astuple(self))
 
 
@@ -35,13 +35,13 @@ PUBLISHED = Law(13.26, -0.37, -0.62)
 
 @dataclass(frozen=True)
 class Fit:
-    """A law and its uncertainty.
+    """A fitted scaling law and its uncertainty.
 
     Attributes:
-        covariance: Of the coefficients.
+        covariance: The covariance matrix of the coefficients.
         spread: The standard deviation of a run's ln(onset) about the law.
-        freedom: Runs that reached their onset, less the coefficients.
-        cells: [cell, 2]: the batch sizes and contexts at which a run did.
+        freedom: The degrees of freedom: runs that reached their onset, minus the coefficients.
+        cells: [cell, 2]: the batch sizes and contexts at which some run reached its onset.
     """
 
     law: Law
@@ -51,69 +51,77 @@ class Fit:
     cells: np.ndarray
 
     def intervals(self) -> np.ndarray:
-        """[coefficient, 2], at 95%."""
-        reach = stdtrit(self.freedom, 0.975) * np.sqrt(self.covariance.diagonal())
-        return np.array(astuple(self.law))[:, None] + reach[:, None] * [-1, 1]
+        """The 95% t interval of each coefficient, [coefficient, 2]."""
+        half_width = stdtrit(self.freedom, 0.975) * np.sqrt(self.covariance.diagonal())
+        return np.array(astuple(self.law))[:, None] + half_width[:, None] * [-1, 1]
 
     def range_of_a_run(self, batch_size: int, context: int) -> np.ndarray:
-        """The steps between which 95% of new runs have their onset, if the law holds there."""
+        """The 95% prediction interval of a new run's onset, in steps, if the law holds there."""
         row = _design(batch_size, context)
-        reach = stdtrit(self.freedom, 0.975) * np.sqrt(row @ self.covariance @ row + self.spread**2)
-        return self.law.onset(batch_size, context) * np.exp([-reach, reach])
+        half_width = stdtrit(self.freedom, 0.975) * np.sqrt(
+            row @ self.covariance @ row + self.spread**2
+        )
+        return self.law.onset(batch_size, context) * np.exp([-half_width, half_width])
 
 
 def fit_law(
     batch_sizes: ArrayLike, contexts: ArrayLike, steps: ArrayLike, censored: ArrayLike
 ) -> Fit:
-    """Censored normal regression on the logs, by maximum likelihood.
+    """Fit the law by maximum likelihood, as a censored normal regression in log space.
 
     Args:
-        batch_sizes: Of each run.
-        contexts: Of each run.
+        batch_sizes: Each run's batch size.
+        contexts: Each run's context size.
         steps: Each run's onset or, if it had none, its last step.
-        censored: Whether it had none.
+        censored: Whether each run had no onset.
     """
-    design, logs = _design(batch_sizes, contexts), _log("onset", steps)
-    seen = ~np.asarray(censored, dtype=bool)
-    freedom = int(seen.sum()) - COEFFICIENTS
-    require(freedom > 0, f"the law needs four runs with an onset, and has {seen.sum()}")
+    design, log_steps = _design(batch_sizes, contexts), _log("onset", steps)
+    observed = ~np.asarray(censored, dtype=bool)
+    freedom = int(observed.sum()) - COEFFICIENTS
+    require(freedom > 0, f"the law needs four runs with an onset, and has {observed.sum()}")
     require(
-        np.linalg.matrix_rank(design[seen], rtol=1e-9) == COEFFICIENTS,
+        np.linalg.matrix_rank(design[observed], rtol=1e-9) == COEFFICIENTS,
         "the runs that have an onset must vary batch size and context separately",
     )
-    # Each censored run stands in as its expected onset, given that this lies beyond its last step.
-    solver, filled, unexplained = np.linalg.pinv(design), logs, np.zeros(len(logs))
+    # Expectation maximisation: each censored run is imputed as its expected onset, given that the
+    # onset lies after its last step.
+    solver, imputed, unexplained = np.linalg.pinv(design), log_steps, np.zeros(len(log_steps))
     before = np.full(COEFFICIENTS + 1, np.inf)
     for _ in range(MOST_ITERATIONS):
-        coefficients = solver @ filled
+        coefficients = solver @ imputed
         means = design @ coefficients
-        spread = max(np.sqrt(np.mean(np.square(filled - means) + unexplained)), LEAST_SPREAD)
-        gap = np.maximum((logs - means) / spread, -1e3)
+        spread = max(np.sqrt(np.mean(np.square(imputed - means) + unexplained)), LEAST_SPREAD)
+        gap = np.maximum((log_steps - means) / spread, -1e3)
         hazard = np.exp(-np.square(gap) / 2 - log_ndtr(-gap)) / np.sqrt(2 * np.pi)
-        curvature = np.where(seen, 1, hazard * (hazard - gap))
-        filled = np.where(seen, logs, means + spread * hazard)
+        curvature = np.where(observed, 1, hazard * (hazard - gap))
+        imputed = np.where(observed, log_steps, means + spread * hazard)
         unexplained = spread**2 * (1 - curvature)
-        if np.abs(before - (before := np.append(coefficients, spread))).max() < 1e-11:
+        current = np.append(coefficients, spread)
+        change, before = np.abs(before - current).max(), current
+        if change < 1e-11:
             break
     else:
-        raise UserError("the law's fit did not settle; train the censored runs for longer")
+        raise UserError("the law's fit did not converge; train the censored runs for longer")
     # The observed information in (coefficients / spread, ln spread).
-    slope = np.where(seen, gap, hazard)
+    slope = np.where(observed, gap, hazard)
     extended = np.column_stack([design, gap])
     information = extended.T * curvature @ extended
     information[:-1, -1] = information[-1, :-1] = information[-1, :-1] + slope @ design
     information[-1, -1] += slope @ gap
     # With this correction, runs that are all uncensored get the intervals of least squares.
-    spread *= np.sqrt(seen.sum() / freedom)
+    spread *= np.sqrt(observed.sum() / freedom)
     covariance = spread**2 * np.linalg.pinv(information)[:-1, :-1]
-    cells = np.unique(np.exp(design[seen, 1:]).round(), axis=0)
+    cells = np.unique(np.exp(design[observed, 1:]).round(), axis=0)
     return Fit(Law(*map(float, coefficients)), covariance, float(spread), freedom, cells)
 
 
 def held_out_onsets(
     batch_sizes: np.ndarray, contexts: np.ndarray, steps: np.ndarray, censored: np.ndarray
 ) -> np.ndarray:
-    """Each run's onset as a law predicts it that never saw its cell; NaN if the rest fix none."""
+    """Predict each run's onset from a law fitted without the run's cell.
+
+    The prediction is NaN if the other cells do not determine a law.
+    """
     predicted = np.full(len(steps), np.nan)
     for batch_size, context in set(zip(batch_sizes, contexts, strict=True)):
         rest = (batch_sizes != batch_size) | (contexts != context)

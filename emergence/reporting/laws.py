@@ -16,13 +16,13 @@ BATCH, CONTEXT = "data.batch_size", "data.language.context"
 
 @dataclass(frozen=True)
 class SweptLaw:
-    """A fit to the knots of `SCORE`. Each array has an entry for each run.
+    """The scaling law fitted to the knots of `SCORE`. Each array has an entry for each run.
 
     Attributes:
-        label: The other settings of its runs.
-        steps: The knot, or the least that it can be in a censored run.
-        held_out: As predicted with the run's whole cell left out.
-        rising: Runs that had not levelled off, whose knots are inferred from their crossings.
+        label: The settings of its runs other than batch and context size.
+        steps: The knot or, for a censored run, a lower bound on it.
+        held_out: The knot as predicted by a fit that leaves out the run's whole cell.
+        rising: How many runs had not levelled off. Their knots are inferred from their crossings.
     """
 
     label: str
@@ -41,7 +41,7 @@ class SweptLaw:
 
 
 def swept_laws(conditions: list[Condition]) -> tuple[list[SweptLaw], list[str]]:
-    """The laws, and why there is none where both sizes vary and yet fix none."""
+    """Fit a law wherever both sizes vary. Return the laws, and the reason for each failed fit."""
     families: dict[frozenset, list[Condition]] = defaultdict(list)
     for each in conditions:
         settings = each.runs[0].settings
@@ -69,12 +69,13 @@ def _fit(label: str, runs: list[Run]) -> SweptLaw:
             onset.step is None or onset.knot,
             f"{run.name} has an onset but no knot, which needs a rise and seven evaluations",
         )
-    # A curve that ends in mid-rise bends up to 40% too early, and a censored one bounds only its
-    # crossing. Both are put on the knots' scale by the runs that levelled off.
-    shares = [o.knot / o.step for o in onsets if o.knot and o.step and not o.rising]
-    require(shares, "no run has an onset and has levelled off; train for longer")
-    share = float(np.median(shares))
-    knots = [share * (o.step or o.last_step) if o.rising or not o.knot else o.knot for o in onsets]
+    # A curve that ends while still rising has its knot up to 40% too early, and a censored curve
+    # gives only a bound on its crossing. Both are converted to knots with the median ratio of knot
+    # to crossing in the runs that levelled off.
+    ratios = [o.knot / o.step for o in onsets if o.knot and o.step and not o.rising]
+    require(ratios, "no run has an onset and has levelled off; train for longer")
+    ratio = float(np.median(ratios))
+    knots = [ratio * (o.step or o.last_step) if o.rising or not o.knot else o.knot for o in onsets]
     columns = (
         np.array([run.settings[BATCH] for run in runs]),
         np.array([run.settings[CONTEXT] for run in runs]),
@@ -86,7 +87,7 @@ def _fit(label: str, runs: list[Run]) -> SweptLaw:
 
 
 def law_sheet(laws: list[SweptLaw]) -> Sheet:
-    """The coefficients beside the published ones."""
+    """Tabulate the fitted coefficients beside the published ones."""
     rows: list[Row] = []
     for each in laws:
         ours, theirs = asdict(each.fit.law), asdict(PUBLISHED)
@@ -102,8 +103,8 @@ def law_sheet(laws: list[SweptLaw]) -> Sheet:
             rows.append({"condition": each.label, **dict(row), "runs": len(each.steps), **counts})
     caption = (
         "ln(knot) = intercept + batch_exponent ln(batch size) + context_exponent ln(context), with "
-        "95% intervals. The error is the root mean square of ln(predicted / knot), each cell being "
-        "left out in turn. The published law (Aoyama et al.) is for English: on other data it is a "
-        "reference line."
+        "95% intervals. The held-out error is the root mean square of ln(predicted / knot) when "
+        "each cell is left out of the fit in turn. The published law (Aoyama et al.) was fitted "
+        "on English, so on other data it is only a reference."
     )
     return Sheet("law", "The emergence law", caption, rows)

@@ -23,7 +23,7 @@ Cell = tuple[Any, Any]
 
 
 def onset_chart(found: list[Emergence]) -> Iterator[Chart]:
-    """One mechanism's onset in every run, and its estimate for each condition."""
+    """Plot one mechanism's onset in every run, and its estimate for each condition."""
     if not any(onset.step for each in found for onset in each.found):
         return
     drawn, name = found[:MOST_ROWS], found[0].name
@@ -45,8 +45,9 @@ def onset_chart(found: list[Emergence]) -> Iterator[Chart]:
     axes.set_yticks(range(len(drawn)), labels)
     charts.plain_log(axes.xaxis)
     caption = (
-        "Grey dots are runs, and red arrows runs that were censored there. Blue is the median over "
-        f"seeds, with its 95% interval.{charts.cut_short(len(found), MOST_ROWS)}"
+        "Grey dots are the onsets of single runs, and red arrows mark the last step of censored "
+        "runs. Blue is the median over seeds, with its 95% interval."
+        + charts.cut_short(len(found), MOST_ROWS)
     )
     rows = [
         keyed(each.condition, run=run, step=onset.step, last_step=onset.last_step)
@@ -58,13 +59,17 @@ def onset_chart(found: list[Emergence]) -> Iterator[Chart]:
 
 
 def pareto_frontier(emerged: Mapping[Cell, bool]) -> set[Cell]:
-    """The cells where it emerged, and did so in none that is as low or lower on both axes."""
+    """Find the cells where a mechanism emerged while no other such cell is as low on both axes."""
     cells = {cell for cell, yes in emerged.items() if yes}
     return {(x, y) for x, y in cells if not any(a <= x and b <= y for a, b in cells - {(x, y)})}
 
 
 def _axes_of(conditions: list[Condition]) -> tuple[str, str] | None:
-    """The two settings with the most values, unless frequency and reliability are both swept."""
+    """Choose the two settings to use as a map's axes; None if fewer than two are swept.
+
+    They are frequency and reliability if both are swept, and otherwise the two settings with the
+    most values.
+    """
     counts = {name: len({c.values[name] for c in conditions}) for name in conditions[0].values}
     swept = sorted((name for name in counts if counts[name] > 1), key=lambda name: -counts[name])
     if all(each.values.get(name) is not None for name in FRONTIER for each in conditions):
@@ -73,7 +78,7 @@ def _axes_of(conditions: list[Condition]) -> tuple[str, str] | None:
 
 
 def onset_map(found: list[Emergence]) -> Iterator[Chart]:
-    """One mechanism's onset over two settings."""
+    """Map one mechanism's onset over two settings."""
     pair = _axes_of([each.condition for each in found])
     if pair is None or not any(each.step for each in found):
         return
@@ -96,15 +101,18 @@ def onset_map(found: list[Emergence]) -> Iterator[Chart]:
         | ({"frontier": each.condition in frontier} if pair == FRONTIER else {})
         for each in found
     ]
-    caption = "The median onset, and in how many runs it came; grey where it is after the end."
+    caption = (
+        "Each cell gives the median onset, and how many runs had an onset. "
+        "Grey: the runs ended too soon to estimate the median."
+    )
     if pair == FRONTIER:
-        caption += " Red is the Pareto frontier of the cells in which most runs had one."
+        caption += " Red is the Pareto frontier of the cells in which most runs had an onset."
     sheet = Sheet(f"map-{found[0].name}", f"Onset of {found[0].name}", caption, rows)
     yield _map(cells, pair, LogNorm(), "onset (step)", sheet, frontier)
 
 
 def score_map(conditions: list[Condition], score: str) -> Iterator[Chart]:
-    """One score's last value, over two settings or along one."""
+    """Plot one score's last value, as a map over two settings or as a line along one."""
     values = {each: last for each in conditions if len(last := last_values(each, score))}
     if len(values) < 2:
         return
@@ -121,7 +129,8 @@ def score_map(conditions: list[Condition], score: str) -> Iterator[Chart]:
             each: (means[each], f"{means[each]:.3f}" + _null_line(row))
             for each, row in zip(values, rows, strict=True)
         }
-        sheet = Sheet(name, title, "The mean over finished runs, and its null.", rows)
+        caption = "Each cell gives the mean over finished runs, with the null in brackets."
+        sheet = Sheet(name, title, caption, rows)
         yield _map(cells, pair, Normalize(), charts.wrapped(score), sheet, set())
         return
     figure, (axes,) = charts.panels([""])
@@ -132,7 +141,9 @@ def score_map(conditions: list[Condition], score: str) -> Iterator[Chart]:
     swept = next(n for n in conditions[0].values if len({c.values[n] for c in values}) > 1)
     _tick(axes.xaxis, [each.values[swept] for each in values])
     axes.set(xlabel=shown(swept), ylabel=charts.wrapped(score))
-    caption = "Dots are finished runs, the line their mean, and the dashed line its null."
+    caption = (
+        "Dots are finished runs, the solid line is their mean, and the dashed line is the null."
+    )
     yield Chart(figure, Sheet(name, title, caption, rows))
 
 
@@ -162,7 +173,10 @@ def _map(
     sheet: Sheet,
     frontier: set[Condition],
 ) -> Chart:
-    """Each condition's value and text at its place, in a panel for each of any other settings."""
+    """Draw each condition as a cell with a value and a text.
+
+    There is a panel for each combination of the settings that are not on the axes.
+    """
     facets = _facets(list(cells), pair)
     norm.autoscale(np.ma.masked_invalid([value for value, _ in cells.values()]))
     figure, grid = charts.panels(list(facets)[:MOST_PANELS], shared=False)
@@ -195,7 +209,7 @@ def _draw_frontier(axes: Axes, corners: list[Cell], values: np.ndarray) -> None:
 
 
 def law_chart(laws: list[SweptLaw]) -> Iterator[Chart]:
-    """Each run's knot against what a law that never saw its cell predicts."""
+    """Plot each run's knot against the prediction of a law fitted without the run's cell."""
     laws = [law for law in laws if np.isfinite(law.held_out).any()]
     if not laws:
         return

@@ -23,7 +23,7 @@ th { position: sticky; top: 0; background: #eee } .number { text-align: right }
 
 
 def number(value: float) -> str:
-    """To three figures, or to the unit."""
+    """Format a number to three significant figures, or as a whole number from 100 up."""
     return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
 
 
@@ -42,24 +42,24 @@ def _section(sheet: Sheet, files: list[str], body: str) -> str:
 
 
 def table_section(sheet: Sheet, files: list[str]) -> str:
-    """A sheet, cut short if it is long."""
+    """Render a sheet as a table, truncated if it is long."""
     columns = sheet.columns
     lines = ["".join(f"<th>{escape(shown(column))}</th>" for column in columns)]
     lines += ["".join(_cell(row.get(c)) for c in columns) for row in sheet.rows[:MOST_ROWS]]
     body = "<div><table>" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
     if len(sheet.rows) > MOST_ROWS:
-        body += f"<p>The first {MOST_ROWS} of {len(sheet.rows):,} rows.</p>"
+        body += f"<p>The first {MOST_ROWS} of {len(sheet.rows):,} rows are shown.</p>"
     return _section(sheet, files, body)
 
 
 def figure_section(sheet: Sheet, files: list[str], png: bytes) -> str:
-    """A figure, under its sheet's title and caption."""
+    """Render a figure under its sheet's title and caption."""
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     return _section(sheet, files, f'<img alt="{escape(shown(sheet.title))}" src="{source}">')
 
 
 def page(title: str, notes: list[str], sections: list[str]) -> str:
-    """The whole page. Its policy forbids scripts and any request."""
+    """Render the whole page. Its content security policy forbids scripts and network requests."""
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
     title = escape(shown(title))
     return "\n".join(

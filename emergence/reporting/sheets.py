@@ -18,7 +18,7 @@ Found = dict[Condition, dict[str, Emergence]]
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table, under the name of its file."""
+    """A table of the report. `name` is the stem of its file name."""
 
     name: str
     title: str
@@ -27,11 +27,11 @@ class Sheet:
 
     @property
     def columns(self) -> list[str]:
-        """Those of any row."""
+        """The columns that appear in any row, in order of first appearance."""
         return list(dict.fromkeys(column for row in self.rows for column in row))
 
     def as_csv(self) -> str:
-        """A value that is not known is left empty."""
+        """Render the table as CSV, leaving unknown values empty."""
         text, columns = io.StringIO(), self.columns
         lines: list[list] = [
             columns,
@@ -42,7 +42,7 @@ class Sheet:
 
 
 def known(value: Any) -> bool:
-    """Neither None nor NaN."""
+    """Whether a value is neither None nor NaN."""
     return value is not None and not (isinstance(value, float) and math.isnan(value))
 
 
@@ -58,13 +58,13 @@ def _cell(value: Any) -> str:
 
 
 def keyed(condition: Condition, **columns: Any) -> Row:
-    """A row that begins with its condition's settings."""
+    """Build a row that begins with its condition's settings."""
     names = (f"{name} (setting)" if name in columns else name for name in condition.values)
     return {**dict(zip(names, condition.values.values(), strict=True)), **columns}
 
 
 def onsets(found: Found) -> Sheet:
-    """Each mechanism's onset in each condition."""
+    """Tabulate each mechanism's onset in each condition."""
     rows = []
     for each in (each for mechanisms in found.values() for each in mechanisms.values()):
         steps = dict(zip(("", "_low", "_high"), (each.step, *each.interval), strict=True))
@@ -75,31 +75,33 @@ def onsets(found: Found) -> Sheet:
         columns |= {f"tokens{end}": step and step * rate for end, step in steps.items()}
         rows.append(keyed(each.condition, **columns, knot=each.knot, note=each.note))
     caption = (
-        "The median onset over seeds, with its 95% interval. A run in which a mechanism never came "
-        "is censored: it counts as later than its last step."
+        "The median onset over seeds, with its 95% interval. A run in which a mechanism never "
+        "emerged is censored: its onset counts as later than its last step."
     )
     return Sheet("onsets", "Onsets", caption, rows)
 
 
 def order(found: Found) -> Sheet:
-    """Each mechanism against the one before it."""
+    """Compare each mechanism's onset with that of the mechanism that emerged before it."""
     rows = []
     for condition, mechanisms in found.items():
-        came = sorted((e for e in mechanisms.values() if e.step), key=attrgetter("step"))
-        unplaced = [each for each in mechanisms.values() if each.step is None]
-        for first, then in [*pairwise(came), *product(came[-1:], unplaced)]:
+        emerged = sorted((e for e in mechanisms.values() if e.step), key=attrgetter("step"))
+        without_onset = [each for each in mechanisms.values() if each.step is None]
+        for first, then in [*pairwise(emerged), *product(emerged[-1:], without_onset)]:
             later = lag(then, first)
             verdict = later.verdict("in this order", "in the other order")
             names = {"first": first.name, "then": then.name}
             rows.append(keyed(condition, **names, **vars(later), verdict=verdict))
-    caption = "The later onset over the earlier, in steps, with its 95% interval."
+    caption = "The ratio of the later onset to the earlier one, in steps, with its 95% interval."
     return Sheet("order", "Which came first", caption, rows)
 
 
 def _contrasts(conditions: list[Condition]) -> Iterator[tuple[Condition, Condition]]:
-    """Each condition beside those that differ by having a setting's first or previous value.
+    """Yield the pairs of conditions to compare.
 
-    A condition that has none, such as another language, goes beside the first of all.
+    A condition is compared with those that differ from it in one setting only, and have that
+    setting's first or previous value. A condition with no such neighbour, such as another language,
+    is compared with the first condition.
     """
     compared = set(conditions[:1])
     for name in conditions[0].values:
@@ -115,7 +117,7 @@ def _contrasts(conditions: list[Condition]) -> Iterator[tuple[Condition, Conditi
 
 
 def differences(found: Found, scores: list[str]) -> Sheet:
-    """Onsets and last scores, between conditions."""
+    """Compare onsets and last scores between conditions."""
     rows: list[Row] = []
     for one, other in _contrasts(list(found)):
         pair = {"condition": one.label, "against": other.label}
@@ -136,14 +138,14 @@ def differences(found: Found, scores: list[str]) -> Sheet:
                 rows.append(pair | row | {"low": low, "high": high, "verdict": verdict})
     rows.sort(key=lambda row: (not row["quantity"].startswith("onset"), row["quantity"]))
     caption = (
-        "Onsets are compared in steps. Each 95% interval stands alone, so among many rows about "
-        "one in twenty finds a difference where there is none."
+        "Onsets are compared in steps. The 95% intervals are not corrected for multiple "
+        "comparisons, so about one row in twenty finds a difference where there is none."
     )
     return Sheet("differences", "Do the conditions differ?", caption, rows)
 
 
 def last_scores(conditions: list[Condition], scores: list[str]) -> Sheet:
-    """Each score at the end of the finished runs."""
+    """Tabulate each score at the end of the finished runs."""
     rows = []
     for name in scores:
         for condition in conditions:
@@ -153,12 +155,12 @@ def last_scores(conditions: list[Condition], scores: list[str]) -> Sheet:
                 columns |= zip(("low", "high"), mean.interval(), strict=True)
                 columns["null"] = float(nulls.mean()) if len(nulls) else None
                 rows.append(keyed(condition, **columns))
-    caption = "The mean over finished runs at their last step, with Student's 95% interval."
+    caption = "The mean over finished runs at their last step, with its 95% t interval."
     return Sheet("scores", "Last scores", caption, rows)
 
 
 def each_run(conditions: list[Condition]) -> Sheet:
-    """What the other tables are made from."""
+    """List each run's onsets, from which the other tables are made."""
 
     def rows(condition: Condition, run: Run) -> Iterator[Row]:
         own = {"run": run.name, "status": run.status, "last_step": run.last_step}
@@ -168,11 +170,11 @@ def each_run(conditions: list[Condition]) -> Sheet:
             yield keyed(condition, **own)
 
     listed = [row for each in conditions for run in each.runs for row in rows(each, run)]
-    return Sheet("runs", "Runs", "An empty step is a censored onset.", listed)
+    return Sheet("runs", "Runs", "An empty step means that the onset is censored.", listed)
 
 
 def settings(conditions: list[Condition]) -> Sheet:
-    """Every setting that differs, also where it follows from another and is in no label."""
+    """Tabulate every setting that differs, including those left out of labels as redundant."""
     full = [each.runs[0].settings for each in conditions]
     names = dict.fromkeys(name for each in full for name in each)
     varied = [name for name in names if len({each.get(name) for each in full}) > 1]
@@ -180,4 +182,4 @@ def settings(conditions: list[Condition]) -> Sheet:
         {"condition": each.label, "runs": len(each.runs), **{n: own.get(n) for n in varied}}
         for each, own in zip(conditions, full, strict=True)
     ]
-    return Sheet("conditions", "Conditions", "Every setting that differs between them.", rows)
+    return Sheet("conditions", "Conditions", "The settings that differ between conditions.", rows)

@@ -1,8 +1,8 @@
-"""A median over seeds from values that are known only to lie between two bounds.
+"""Estimate a median over seeds from interval-censored values.
 
-The logs of a condition's onsets are taken to be normal. Under the usual reference prior, flat in
-the mean and in the log of the spread, exact values give Student's interval. A censored run adds the
-probability of an onset after its last step.
+The logarithms of a condition's onsets are assumed to be normal. Under the usual reference prior,
+which is flat in the mean and in the log of the standard deviation (the spread), exact values give
+the t interval. A censored run contributes the probability of an onset after its last step.
 """
 
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri
 
 SPREADS = np.geomspace(0.02, 20, 64)
-"""Seeds that agree exactly do not prove that the next will, so the spread is at least 2%."""
+"""The grid of spreads. It starts at 2%, since seeds that agree do not prove that the next will."""
 
 MEANS = (np.arange(160) + np.arange(len(SPREADS))[:, None] * 0.618 % 1) / 160
-"""[spread, mean], as shares of a range. Rows are staggered, so that together they are finer."""
+"""The grid of means, [spread, mean], as fractions of a range. Staggering the rows refines it."""
 
 DRAWS = 2048
 FEWEST = 2
-"""Values with both bounds. One says nothing of the spread."""
+"""The fewest values that must have two finite bounds. One alone says nothing about the spread."""
 
 _QUANTILES = (np.arange(DRAWS) + 0.5) / DRAWS
 _PAIRINGS = np.random.default_rng(0).permuted(np.tile(np.arange(DRAWS), (8, 1)), axis=1)
@@ -26,27 +26,32 @@ _PAIRINGS = np.random.default_rng(0).permuted(np.tile(np.arange(DRAWS), (8, 1)),
 
 @dataclass(frozen=True)
 class Posterior:
-    """Evenly spaced draws of a normal law's mean, in order, and a spread for each."""
+    """Posterior draws of a normal distribution's mean, sorted, and the spread of each draw.
+
+    The draws are at evenly spaced quantiles.
+    """
 
     means: np.ndarray
     spreads: np.ndarray
 
     @property
     def median(self) -> float:
-        """Of the mean."""
+        """The posterior median of the mean."""
         return float(np.median(self.means))
 
     def interval(self) -> np.ndarray:
-        """Of the mean, at 95%."""
+        """The 95% credible interval of the mean."""
         return np.quantile(self.means, [0.025, 0.975])
 
     def interval_above(self, other: "Posterior") -> np.ndarray:
-        """Of this mean less the other's, at 95%."""
+        """The 95% credible interval of this mean minus the other's."""
         return np.quantile(self.means[_PAIRINGS] - other.means, [0.025, 0.975])
 
     def least_lead(self, lows: np.ndarray) -> float:
-        """A 97.5% lower bound on another group's mean less this one, from that group's values all
-        lying above `lows`. It is taken to have this group's spread.
+        """A 97.5% lower bound on another group's mean minus this one.
+
+        All that is known of the other group is that its values lie above `lows`. It is assumed to
+        have this group's spread.
         """
         leads = (
             low + self.spreads * ndtri(_QUANTILES ** (1 / count))[_PAIRINGS] - self.means
@@ -56,34 +61,41 @@ class Posterior:
 
 
 def _counts_above(lows: np.ndarray) -> list[tuple[int, float]]:
-    """All runs at the earliest bound, and, if they differ, those that got furthest at theirs."""
+    """Return (how many runs lie above it, bound) for the lowest and the highest bound."""
     return [(int((lows >= low).sum()), low) for low in {lows.min(), lows.max()}]
 
 
 def posterior(lows: np.ndarray, highs: np.ndarray) -> Posterior | None:
-    """From each value's bounds, which may be equal or infinite; None if too few are finite."""
+    """Compute the posterior from each value's bounds, which may be equal or infinite.
+
+    Returns None if fewer than `FEWEST` values have two finite bounds.
+    """
     bounded = np.isfinite(lows) & np.isfinite(highs)
     if bounded.sum() < FEWEST:
         return None
     spreads, first, last = SPREADS[:, None], lows[bounded].min(), highs[bounded].max()
-    reach = last - first + 10 * spreads
-    means = first - 5 * spreads + reach * MEANS
-    weights = np.log(reach) + np.zeros_like(means)
+    width = last - first + 10 * spreads
+    means = first - 5 * spreads + width * MEANS
+    log_weights = np.log(width) + np.zeros_like(means)
     bounds, counts = np.unique(np.column_stack([lows, highs]), axis=0, return_counts=True)
     for (low, high), count in zip(bounds, counts, strict=True):
-        weights += count * _log_likelihood((low - means) / spreads, (high - means) / spreads)
-        weights -= count * (low == high) * np.log(spreads)
+        log_weights += count * _log_likelihood((low - means) / spreads, (high - means) / spreads)
+        if low == high:  # a density, unlike a probability, scales with 1 / spread
+            log_weights -= count * np.log(spreads)
     order = means.argsort(axis=None)
-    total = np.exp(weights - weights.max()).ravel()[order].cumsum()
+    total = np.exp(log_weights - log_weights.max()).ravel()[order].cumsum()
     chosen = order[total.searchsorted(_QUANTILES * total[-1])]
     return Posterior(means.ravel()[chosen], SPREADS[chosen // MEANS.shape[1]])
 
 
 def _log_likelihood(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Of a standard normal value between the bounds; if they meet, in proportion to its density."""
+    """The log probability that a standard normal value lies between the bounds.
+
+    If the bounds are equal, it is the log density up to a constant.
+    """
     if np.array_equal(low, high):
         return -np.square(low) / 2
-    # Both tails are taken as the lower one, where their difference does not round to 0.
+    # Reflect the interval into the lower tail, where the difference of CDFs does not round to 0.
     near, far = np.minimum(high, -low), np.minimum(low, -high)
     mass = log_ndtr(near)
     return mass + np.log1p(-np.exp(np.minimum(log_ndtr(far) - mass, -1e-15)))

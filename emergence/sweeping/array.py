@@ -1,4 +1,4 @@
-"""A sweep as a SLURM job array. The job that the user submits checks the cells and submits it."""
+"""Run a sweep as a SLURM job array. The user's own job checks the cells and submits the array."""
 
 import json
 import os
@@ -33,11 +33,11 @@ INHERITED = {
     "TresPerJob": "--gpus",
     "TresPerTask": "--gpus",
 }
-"""Fields of `scontrol show job`, and the options that ask for the same again."""
+"""Fields of `scontrol show job`, and the `sbatch` options that request the same resources."""
 
 
 def _slurm(*words: str) -> str:
-    # A job's own variables would be taken for requests, and would reach the array's tasks.
+    # SLURM would read this job's own variables as requests, and pass them to the array's tasks.
     own = re.compile(r"SLURM_(?!CONF)|CUDA_VISIBLE_DEVICES$")
     environment = {name: value for name, value in os.environ.items() if not own.match(name)}
     done = subprocess.run(words, env=environment, capture_output=True, text=True)
@@ -51,12 +51,12 @@ def _describe(job: str) -> dict[str, str]:
 
 
 def same_resources(job: dict[str, str]) -> list[str]:
-    """The options of `sbatch` that ask for what this job has."""
+    """The `sbatch` options that request the same resources as this job has."""
     options = []
     for name, option in INHERITED.items():
         value = job.get(name, "")
         if name.startswith("Tres"):
-            # gres:gpu:a100:2 until SLURM 23.02, and then gres/gpu:a100:2 or gres/gpu=2.
+            # The format is gres:gpu:a100:2 until SLURM 23.02, then gres/gpu:a100:2 or gres/gpu=2.
             kinds = [part[5:] for part in value.split(",") if part.startswith("gres")]
             value = ",".join(kinds).replace("=", ":")
             if option == "--gpus":
@@ -67,7 +67,10 @@ def same_resources(job: dict[str, str]) -> list[str]:
 
 
 def queued_tasks(manifest: Manifest) -> set[str]:
-    """The array tasks that SLURM has yet to end. A sweep that has had no array does not ask."""
+    """The array tasks that are still queued or running.
+
+    SLURM is not queried for a sweep that has never submitted an array.
+    """
     if not any(entry.task for entry in manifest.cells.values()) or not shutil.which("squeue"):
         return set()
     states = "--states=PENDING,RUNNING,SUSPENDED,CONFIGURING,REQUEUED,REQUEUE_HOLD"
@@ -83,21 +86,24 @@ def submit(
     script: list[str],
     throttle: int,
 ) -> dict[str, str]:
-    """Submit the array, and return the task of each run folder's name.
+    """Submit the array, and return the id of each run's task, by the name of the run's folder.
 
     Args:
         work: Each run folder's name and config.
         folder: The sweep.
-        at_once: Runs that one task holds. It gets more where the array would be too long.
+        at_once: Runs in one task. A task gets more if the array would exceed the cluster's limit.
         options: Further options for `sbatch`.
         script: The batch script and its arguments.
         throttle: The most tasks that run at once.
     """
-    longest = re.search(r"MaxArraySize\s*= (\d+)", _slurm("scontrol", "show", "config"))
-    require(longest and int(longest[1]), "this cluster has no job arrays; use emergence sweep")
-    assert longest is not None
-    each = at_once * -(-len(work) // (at_once * int(longest[1])))
-    tasks = [work[start : start + each] for start in range(0, len(work), each)]
+    max_array_size = re.search(r"MaxArraySize\s*= (\d+)", _slurm("scontrol", "show", "config"))
+    require(
+        max_array_size and int(max_array_size[1]),
+        "this cluster has no job arrays; use emergence sweep",
+    )
+    assert max_array_size is not None
+    runs_per_task = at_once * -(-len(work) // (at_once * int(max_array_size[1])))
+    tasks = [work[start : start + runs_per_task] for start in range(0, len(work), runs_per_task)]
     plan = folder.work / f"array-{uuid.uuid4().hex[:8]}.json"
     write_text(plan, json.dumps(tasks))
     logs = str(folder.logs.resolve()).replace("%", "%%")
@@ -118,7 +124,7 @@ def submit(
 
 
 def task_work(plan: Path) -> list[tuple[str, Any]]:
-    """This array task's share of what `submit` was given."""
+    """Read the part of the submitted work that belongs to this array task."""
     return json.loads(plan.read_bytes())[int(os.environ["SLURM_ARRAY_TASK_ID"])]
 
 

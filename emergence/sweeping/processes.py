@@ -1,4 +1,4 @@
-"""A process for each job, forked from this one so that the imports are paid once.
+"""Run each job in a process of its own, forked so that the imports happen only once.
 
 The parent must not compute with torch or touch CUDA: neither survives a fork.
 """
@@ -20,7 +20,7 @@ Job = TypeVar("Job")
 _FORK = multiprocessing.get_context("fork")
 
 Slot = str | None
-"""A place for one run at a time: its `CUDA_VISIBLE_DEVICES`, or None where there is no GPU."""
+"""Room for one run at a time: its `CUDA_VISIBLE_DEVICES`, or None if there is no GPU."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Sharing:
     """How runs share a machine.
 
     Attributes:
-        jobs: The most runs at once; None is what the cores or the GPUs hold.
+        jobs: The most runs at once; None means as many as the cores or the GPUs have room for.
         threads: CPU threads for each run.
         runs_per_gpu: Runs that share a GPU.
         gpus_per_run: GPUs that one run trains on.
@@ -40,7 +40,7 @@ class Sharing:
     gpus_per_run: int = 1
 
     def slots(self, gpus: int) -> list[Slot]:
-        """The places on this machine. Every GPU gets one run before any gets a second."""
+        """List the slots on this machine. Every GPU gets one run before any gets a second."""
         if not gpus:
             require(
                 self.runs_per_gpu == self.gpus_per_run == 1,
@@ -56,7 +56,7 @@ class Sharing:
         places *= self.runs_per_gpu
         require(
             (self.jobs or 0) <= len(places),
-            f"--jobs is {self.jobs}, but the GPUs hold {len(places)} run(s); raise --runs_per_gpu",
+            f"--jobs is {self.jobs}, but the GPUs fit {len(places)} run(s); raise --runs_per_gpu",
         )
         return places[: self.jobs]
 
@@ -72,8 +72,8 @@ def forked(
 ) -> Iterator[tuple[Job, Any, int]]:
     """Yield each job as it ends, with its result (None if it died) and its exit status.
 
-    No job starts after a stopping signal. Those under way are killed; or, if `patient`, they are
-    asked to stop and waited for.
+    No job starts after a stopping signal. Running jobs are killed or, if `patient` is true, asked
+    to stop and waited for.
     """
     waiting, free, asked = deque(jobs), deque(slots), False
     busy: dict[Any, tuple[Job, Slot, BaseProcess]] = {}
@@ -90,7 +90,7 @@ def forked(
                 asked = True
                 for _, _, process in busy.values():
                     end(process)
-            # A killed run's loader workers may keep its pipe open, so its exit counts too.
+            # A killed run's loader workers may keep its pipe open, so also check if it has exited.
             ready = wait(list(busy), timeout=0.2)
             for pipe in [p for p, (*_, each) in busy.items() if p in ready or not each.is_alive()]:
                 (job, slot, process), result = busy.pop(pipe), None

@@ -1,1 +1,1 @@
-"""What the structural probe and tree projections are made of."""
+"""Building blocks of the structural probe and of tree projections."""

@@ -15,13 +15,13 @@ from emergence.lightning_modules.model import Model
 
 @dataclass
 class SentenceBatch:
-    """Padded sentences.
+    """A batch of sentences, padded to one length.
 
     Attributes:
-        tokens: [batch, position].
+        tokens: [batch, position]: the token ids.
         real: [batch, position]: false at padding.
         word: [batch, position]: the word that a token is part of, or -1.
-        prefix: [batch].
+        prefix: [batch]: how many leading tokens see each other in both directions.
         words: The most words in a sentence.
     """
 
@@ -33,7 +33,7 @@ class SentenceBatch:
 
     @classmethod
     def of(cls, sentences: Sequence[Sentence], device: torch.device) -> Self:
-        """Pad on the right, which moves no position."""
+        """Batch the sentences, padding on the right so that no token changes position."""
         lengths = np.array([len(sentence.tokens) for sentence in sentences])
         tokens = np.zeros((len(sentences), lengths.max()), np.int64)
         word = np.full_like(tokens, -1)
@@ -51,9 +51,12 @@ class SentenceBatch:
         return self.word[:, None] == torch.arange(self.words, device=self.word.device)[:, None]
 
     def read(self, model: Model, site: str, layers: Sequence[int]) -> Tensor:
-        """A site in an ordinary pass, [batch, layer, position, width]. Layers are in order."""
+        """Read a site in an ordinary pass, as [batch, layer, position, width].
+
+        The layers of the result are in ascending order.
+        """
         allowed = self.real[:, None].expand(-1, self.real.shape[1], -1)
-        # Padding comes last, so only a model that reads ahead has to be kept from it.
+        # Padding comes last, so it must be masked only for a model that sees later tokens.
         masked = model.takes_mask or not (model.causal or self.real.all())
         trace = model.run(
             Inputs(self.tokens, self.prefix),

@@ -10,11 +10,11 @@ SHAPES = ("left", "right", "balanced", "random")
 
 @njit(cache=True)
 def project(charts: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The tree of each chart [chart, first word, last word], and its tree score.
+    """Project each chart [chart, first word, last word] to a tree; return the trees and scores.
 
     Args:
-        charts: SCI.
-        exact: Find the tree of least total SCI, in place of splitting greedily from the top.
+        charts: The span contextual invariance (SCI) of every span.
+        exact: Find the tree of least total SCI, instead of splitting greedily from the top.
     """
     trees, scores = np.zeros(charts.shape, np.bool_), np.zeros(len(charts))
     for index, chart in enumerate(charts):
@@ -59,7 +59,7 @@ def gold_tree(join_depth: np.ndarray) -> np.ndarray:
 
 
 def baseline_trees(words: int) -> np.ndarray:
-    """The trees of `SHAPES`, stacked. That of random splits holds each span's probability."""
+    """Stack the baseline trees of `SHAPES`. The random one holds each span's probability."""
     return np.stack(
         [
             _grow(words, lambda first, last: last - first),
@@ -73,8 +73,8 @@ def baseline_trees(words: int) -> np.ndarray:
 def random_splits(words: int) -> np.ndarray:
     """The probability of each span when every split is uniform.
 
-    The gaps between words are then cut in a random order, and a span is a node if the gaps at its
-    edges go before all those inside it.
+    Uniform splits cut the gaps between words in a random order. A span is a node if the gaps at its
+    edges are cut before all those inside it.
     """
     first, last = np.ogrid[:words, :words]
     length = np.maximum(last - first + 1, 1)
@@ -83,7 +83,7 @@ def random_splits(words: int) -> np.ndarray:
 
 
 def shared_brackets(trees: np.ndarray, gold: np.ndarray) -> np.ndarray:
-    """How many spans of two or more words each tree shares with another, the whole one aside."""
+    """Count the spans of two or more words that each tree shares with `gold`, except the root."""
     return (trees * np.triu(gold, 1)).sum((-1, -2)) - 1
 
 
@@ -91,12 +91,14 @@ def bracket_f1(shared: np.ndarray, words: np.ndarray, whole: bool) -> np.ndarray
     """F1 over a corpus, from `shared_brackets` [sentence, ...] and lengths [sentence].
 
     Both trees are binary and have equally many brackets, so F1 is also precision and recall.
+    `whole` counts the bracket around the whole sentence too.
     """
-    return (shared + whole).sum(0) / (words - 2 + whole).sum()
+    root = 1 if whole else 0
+    return (shared + root).sum(0) / (words - 2 + root).sum()
 
 
 def shuffled(charts: np.ndarray, rng: np.random.Generator, keep_prefixes: bool) -> np.ndarray:
-    """Charts [chart, first word, last word] with entries moved among the spans of equal length."""
+    """Shuffle the entries of charts [chart, first word, last word] among spans of equal length."""
     words, moved = charts.shape[-1], charts.copy()
     first, last = np.triu_indices(words)
     if keep_prefixes:

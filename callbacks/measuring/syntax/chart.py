@@ -1,4 +1,4 @@
-"""The chart of span contextual invariance (SCI): how far each span's vector depends on the rest."""
+"""Charts of span contextual invariance (SCI): how much a span's vector depends on its context."""
 
 from collections.abc import Sequence
 
@@ -13,11 +13,11 @@ from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
 
 ROUNDING = 1e-11
-"""A smaller SCI is float32's rounding, and would break the ties of a flat chart at random."""
+"""An SCI below this is float32 rounding error, and would break a flat chart's ties at random."""
 
 
 def views(thresholds: Sequence[int], layers: int) -> list[tuple[int, int]]:
-    """Each threshold with each layer that can be read out under it."""
+    """List the (threshold, layer) pairs in which the layer is at or above the threshold."""
     return [(threshold, layer) for threshold in thresholds for layer in range(threshold, layers)]
 
 
@@ -32,17 +32,19 @@ def span_charts(
     """Each sentence's charts [view, first word, last word], for `views(thresholds, layers)`.
 
     Args:
-        model: In eval mode.
-        sentences: Best of like lengths, since they are padded.
+        model: A model in eval mode.
+        sentences: The sentences. They are padded, so similar lengths are fastest.
         thresholds: Each is the first layer in which attention is confined to the span.
-        tokens_at_once: Bounds a masked pass, which holds one input at least.
+        tokens_at_once: The most tokens in one masked pass, though a pass always holds at least one
+            input.
     """
     batch = SentenceBatch.of(sentences, model.device)
     before = batch.read(model, "resid_pre", range(max(thresholds) + 1))
     after = batch.read(model, "resid_post", range(model.layers))
     running = _running_sums(batch.members(), after)
     ahead = any(reads_ahead(model, sentence) for sentence in sentences)
-    # Where no word sees a later one, hiding the words before a start serves every end at once.
+    # If no word sees a later one, a single pass that hides the words before a start gives the spans
+    # from that start to every end.
     spans = [
         (row, first, last)
         for row, sentence in enumerate(sentences)
@@ -83,12 +85,12 @@ def span_charts(
 
 
 def _running_sums(members: Tensor, vectors: Tensor) -> Tensor:
-    """The sum over the words before each, [batch, word + 1, layer, width], in float64."""
+    """Prefix sums of the word vectors, [batch, word + 1, layer, width], in float64."""
     by_word = (members[:, None].float() @ vectors.float()).transpose(1, 2)
     return functional.pad(by_word.double().cumsum(1), (0, 0, 0, 0, 1, 0))
 
 
 def _cosine_distance(first: Tensor, second: Tensor) -> Tensor:
-    """1 - cos, in a form that keeps its digits near 0."""
+    """Compute 1 - cos in a form that stays precise near 0."""
     gap = functional.normalize(first, dim=-1) - functional.normalize(second, dim=-1)
     return gap.square().sum(-1) / 2

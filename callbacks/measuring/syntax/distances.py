@@ -5,7 +5,7 @@ from numba import njit
 
 
 def dependency_distances(heads: np.ndarray) -> np.ndarray:
-    """Edges between each two words. Several roots count as siblings."""
+    """The tree distance, in edges, between every two words. Several roots count as siblings."""
     words = len(heads)
     path, ancestors = np.zeros((words, words + 1), np.float32), np.arange(words)
     for _ in range(words):
@@ -18,7 +18,7 @@ def dependency_distances(heads: np.ndarray) -> np.ndarray:
 
 
 def leaf_distances(leaf_depth: np.ndarray, join_depth: np.ndarray) -> np.ndarray:
-    """Edges between each two leaves of a constituency tree."""
+    """The distance, in edges, between every two leaves of a constituency tree."""
     distances = np.zeros((len(leaf_depth), len(leaf_depth)), np.float32)
     for first in range(len(join_depth)):
         joins = np.minimum.accumulate(join_depth[first:])
@@ -28,7 +28,10 @@ def leaf_distances(leaf_depth: np.ndarray, join_depth: np.ndarray) -> np.ndarray
 
 @njit(cache=True)
 def spanning_trees(distances: np.ndarray) -> np.ndarray:
-    """Minimum spanning trees of [tree, word, word], by Prim's method: true at [i, j], i < j."""
+    """Find the minimum spanning tree of each table [tree, word, word], by Prim's algorithm.
+
+    The result is true at [i, j] for each edge, with i < j.
+    """
     edges, words = np.zeros(distances.shape, np.bool_), distances.shape[1]
     for index, table in enumerate(distances):
         joined, nearest, word = np.zeros(words, np.bool_), np.zeros(words, np.int64), 0
@@ -48,7 +51,10 @@ def spanning_trees(distances: np.ndarray) -> np.ndarray:
 def attachments(
     predicted: np.ndarray, gold: np.ndarray, punctuation: np.ndarray | None = None
 ) -> tuple[np.ndarray, int]:
-    """The gold edges in the spanning tree of each [probe, word, word], and how many there are."""
+    """Count the gold edges that each probe's spanning tree recovers, and the gold edges in all.
+
+    `predicted` holds distances, [probe, word, word].
+    """
     tables = np.concatenate([gold[None], predicted], dtype=np.float64)
     if punctuation is not None:
         kept = np.flatnonzero(np.logical_not(punctuation))
@@ -58,9 +64,10 @@ def attachments(
 
 
 def spearman(predicted: np.ndarray, gold: np.ndarray) -> np.ndarray:
-    """For each [probe, word, word], the mean over words of the rank correlation with the gold row.
+    """Each probe's mean, over words, of the rank correlation of predicted and gold distances.
 
-    A row holds the word's distance to itself too. A row of equal distances counts as 0.
+    `predicted` is [probe, word, word]. A word's row includes its distance to itself, and a row of
+    equal distances scores 0.
     """
     from scipy.stats import rankdata
 

@@ -1,4 +1,4 @@
-"""Pictures of trees over their words."""
+"""Draw trees above their words."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +11,7 @@ Drawn = tuple[Sequence[str], Mapping[str, np.ndarray]]
 
 
 def draw_trees(sentences: Sequence[Drawn]) -> Figure:
-    """A row for each sentence and a column for each of its trees."""
+    """Draw a grid, with a row for each sentence and a column for each of its trees."""
     columns = max(len(trees) for _, trees in sentences)
     across = max(len(words) for words, _ in sentences) + 1
     figure = Figure(figsize=(columns * min(max(0.3 * across, 3), 8), 2 * len(sentences)), dpi=90)
@@ -25,13 +25,16 @@ def draw_trees(sentences: Sequence[Drawn]) -> Figure:
             axes.add_collection(LineCollection(list(edges), colors=f"C{column}", linewidths=1))
             axes.text(left, -row - 0.1, title, fontsize=9, color=f"C{column}")
             for place, word in enumerate(words):
-                style = {"ha": "center", "va": "top", "rotation": 90 * (len(word) > 3)}
+                style = {"ha": "center", "va": "top", "rotation": 90 if len(word) > 3 else 0}
                 axes.text(left + place, ground - 0.02, word[:9], style, size=7, parse_math=False)
     return figure
 
 
 def _edges(tree: np.ndarray) -> np.ndarray:
-    """[edge, end, (x, y)]: a node stands over the middle of its span, and higher the longer."""
+    """The tree's line segments, [edge, end, (x, y)].
+
+    A node is drawn above the middle of its span, and a longer span is drawn higher.
+    """
     edges = []
     for first, last in zip(*np.nonzero(np.triu(tree, 1)), strict=True):
         cut = np.flatnonzero(tree[first, :last])[-1]

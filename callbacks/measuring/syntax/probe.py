@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 RATE = 0.5
-"""Adam's first step changes a projected word by about this share of its size."""
+"""The relative learning rate: Adam's first step changes a projected word by about this share."""
 
 
 @dataclass
@@ -26,7 +26,7 @@ class ProbeBatch:
 
 
 def centred(vectors: Tensor, present: Tensor) -> Tensor:
-    """Vectors [probe, sentence, word, width] less their sentence's mean, and 0 at padding."""
+    """Subtract each sentence's mean from vectors [probe, sentence, word, width]; padding gets 0."""
     weights = present[..., None].to(vectors.dtype)
     mean = (vectors * weights).sum(-2, keepdim=True) / weights.sum(-2, keepdim=True)
     return (vectors - mean) * weights
@@ -48,11 +48,12 @@ def total_loss(batch: ProbeBatch, maps: Tensor) -> Tensor:
 
 
 def fit_maps(batches: Sequence[ProbeBatch], rank: int, steps: int) -> Tensor:
-    """Maps [probe, width, rank], by Adam at a rate that falls to 0. Probes do not interact.
+    """Fit independent maps [probe, width, rank] with Adam, at a learning rate that decays to 0.
 
-    The search runs in whitened coordinates. That leaves the family of maps as it is, and keeps the
-    fit from depending on the scale of the activations. In a trained model a few loud directions
-    would otherwise hide the faint ones, and the score would fall for want of steps.
+    The optimisation runs in whitened coordinates. That does not change which maps can be found, but
+    makes the fit independent of the scale of the activations. In a trained model, a few
+    high-variance directions would otherwise hide the others, and the score would be low only
+    because the fit had too few steps.
     """
     whitening = _whitening(batches)
     probes, width, _ = whitening.shape
@@ -78,11 +79,12 @@ def _whitening(batches: Sequence[ProbeBatch]) -> Tensor:
     words = sum(int(batch.present.sum()) for batch in batches)
     covariance = moments / words
     variance = covariance.diagonal(dim1=1, dim2=2)
-    # A column that varies by rounding alone carries nothing, and must not be scaled up.
+    # A column whose variance is only rounding error has no signal, and must not be scaled up.
     scale = torch.where(variance > 1e-10 * variance.amax(1, keepdim=True), variance.rsqrt(), 0)
     correlation = (covariance * scale[:, :, None] * scale[:, None]).nan_to_num(0, 0, 0)
     values, directions = torch.linalg.eigh(correlation)
-    # Few words for the width leave the faint directions as noise, which must not be magnified.
+    # With few words for the width, low-variance directions are noise. The ridge keeps them from
+    # being amplified.
     ridge = values.shape[1] / words
     root = (directions * (values[:, None] + ridge).rsqrt()) @ directions.transpose(1, 2)
     return (scale[:, :, None] * root).float()

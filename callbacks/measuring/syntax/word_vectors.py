@@ -14,24 +14,27 @@ from emergence.datamodules.sentences import Sentence
 from emergence.lightning_modules.model import Model
 
 MAX_FEATURES = 1024
-"""Columns of a one-hot control; the rarest values beyond them get the zero vector."""
+"""The most columns in a one-hot control. The rarest values beyond it get the zero vector."""
 
 FREQUENT_WORDS = 16
-"""Without parts of speech, this many words are a class each, and the rest share one."""
+"""Without parts of speech, this many frequent words each form a class, and the rest share one."""
 
 Reader = Callable[[Sequence[Sentence]], Tensor]
 """Gives padded word vectors [probe, sentence, word, width]."""
 
 
 def layer_vectors(model: Model, layers: Sequence[int], sentences: Sequence[Sentence]) -> Tensor:
-    """Each word's mean over its tokens, after each of the layers."""
+    """Read each word's vector after each layer, as the mean over the word's tokens."""
     batch = SentenceBatch.of(sentences, model.device)
     pooling = functional.normalize(batch.members().float(), p=1, dim=-1)
     return pooling @ batch.read(model, "resid_post", layers).float().transpose(0, 1)
 
 
 def control_readers(fitted: Sequence[Sentence], device: torch.device) -> dict[str, Reader]:
-    """One-hot position, and one-hot position × word class, over the values in `fitted`."""
+    """Build the controls' readers: one-hot position, and one-hot position × word class.
+
+    Only the values that occur in `fitted` get a column.
+    """
     counts = Counter(word for sentence in fitted for word in sentence.words)
     frequent = {word for word, _ in counts.most_common(FREQUENT_WORDS)}
 
@@ -45,10 +48,12 @@ def control_readers(fitted: Sequence[Sentence], device: torch.device) -> dict[st
         "position_class": position_and_class,
     }
     readers: dict[str, Reader] = {}
-    for name, of in values.items():
-        seen = Counter(value for sentence in fitted for value in of(sentence))
-        columns = {value: at for at, (value, _) in enumerate(seen.most_common(MAX_FEATURES))}
-        readers[name] = partial(_one_hot, of, columns, device)
+    for name, values_of in values.items():
+        seen = Counter(value for sentence in fitted for value in values_of(sentence))
+        columns = {
+            value: column for column, (value, _) in enumerate(seen.most_common(MAX_FEATURES))
+        }
+        readers[name] = partial(_one_hot, values_of, columns, device)
     return readers
 
 

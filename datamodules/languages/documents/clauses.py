@@ -1,4 +1,4 @@
-"""The syntax of `Documents`: sentences as word classes, with trees, and the next class's law."""
+"""The syntax of `Documents`: sentences of word classes, their trees, and next-class prediction."""
 
 from typing import NamedTuple
 
@@ -11,14 +11,14 @@ SUBJECT, VERB, OBJECT, CONNECTOR, END = range(5)
 
 
 class Syntax(NamedTuple):
-    """Clauses in a row or, if `levels` is above 0, clauses within clauses.
+    """The shape of sentences: clauses are in a row, or are nested if `levels` is above 0.
 
     Attributes:
         eos: Whether a token ends each sentence.
         clauses: The most clauses in a row.
         inversion: The share of sentences that are `V S O`.
         levels: How deep clauses nest.
-        recursion: How often a noun above the deepest level takes a clause.
+        recursion: The probability that a noun above the deepest level takes a clause.
     """
 
     eos: bool
@@ -40,7 +40,7 @@ def class_shares(syntax: Syntax) -> np.ndarray:
 
 @njit(cache=True)
 def empty_tree(syntax: Syntax) -> np.ndarray:
-    """Room for the longest sentence: [word, (class, head, leaf depth, join depth)]."""
+    """Allocate a tree for the longest sentence: [word, (class, head, leaf depth, join depth)]."""
     return np.empty((4 * max(syntax.clauses, 2**syntax.levels), 4), np.int64)
 
 
@@ -55,8 +55,11 @@ def draw_sentence(state: np.ndarray, syntax: Syntax, tree: np.ndarray) -> int:
 
 @njit(cache=True)
 def _flat_sentence(inverted: bool, clauses: int, tree: np.ndarray) -> int:
-    """A verb heads its subject and object; a connector depends on the verb before it and heads the
-    verb after it. The clauses and connectors of a longer sentence are the children of its root.
+    """Fill the tree with clauses in a row, and return the sentence's length.
+
+    A verb heads its subject and object. A connector depends on the verb before it and heads the
+    verb after it. In a sentence of several clauses, the clauses and connectors are the children of
+    the root.
     """
     depth = 1 if clauses > 1 else 0
     for clause in range(clauses):
@@ -71,7 +74,10 @@ def _flat_sentence(inverted: bool, clauses: int, tree: np.ndarray) -> int:
 
 @njit(cache=True)
 def _nested_sentence(state: np.ndarray, levels: int, recursion: float, tree: np.ndarray) -> int:
-    """A connector depends on the noun before it. A noun with no clause has no node of its own."""
+    """Fill the tree with nested clauses, and return the sentence's length.
+
+    A connector depends on the noun before it. A noun with no clause has no node of its own.
+    """
     # Where each open clause starts, and where its verb is: -1 while its subject is unfinished.
     subjects, verbs = np.zeros(levels, np.int64), np.full(levels, -1)
     level = length = 0
@@ -97,14 +103,15 @@ def _nested_sentence(state: np.ndarray, levels: int, recursion: float, tree: np.
 
 @njit(cache=True)
 def next_classes(classes: np.ndarray, syntax: Syntax) -> tuple[np.ndarray, np.ndarray]:
-    """Read the classes of windows, [batch, position].
+    """Predict the next word class from the classes of windows, [batch, position].
 
     Returns:
-        The law of the class after each position, [batch, position, class]; and the number of the
-        sentence that a subject, verb or object there would be in, [batch, position].
+        The distribution of the class after each position, [batch, position, class]; and the number
+        of the sentence that the next token would be in if it were a subject, verb or object,
+        [batch, position].
     """
-    laws = np.zeros((*classes.shape, 5))
-    numbers = np.zeros(classes.shape, np.int64)
+    distributions = np.zeros((*classes.shape, 5))
+    sentence_numbers = np.zeros(classes.shape, np.int64)
     for row in range(len(classes)):
         # For each open clause, whether it still lacks its verb.
         waiting = np.ones(max(syntax.levels, 1), np.bool_)
@@ -114,51 +121,60 @@ def next_classes(classes: np.ndarray, syntax: Syntax) -> tuple[np.ndarray, np.nd
             if kind == END or (ending > 0 and not syntax.eos and kind != CONNECTOR):
                 sentence, place, level = sentence + 1, 0, 0
                 waiting[0] = True
-            law, ending = laws[row, position], 1.0
+            distribution, ending = distributions[row, position], 1.0
             if kind != END:
                 inverted = kind == VERB if place == 0 else inverted
                 place += 1
                 if syntax.levels:
-                    level, ending = _after_nested(kind, level, waiting, syntax.recursion, law)
+                    level, ending = _after_nested(
+                        kind, level, waiting, syntax.recursion, distribution
+                    )
                 else:
-                    ending = _after_flat(place, inverted, syntax.clauses, law)
+                    ending = _after_flat(place, inverted, syntax.clauses, distribution)
             if syntax.eos and kind != END:
-                law[END] = ending
+                distribution[END] = ending
             else:
-                law[SUBJECT] += ending * (1 - syntax.inversion)
-                law[VERB] += ending * syntax.inversion
-            numbers[row, position] = sentence + (ending > 0 and not syntax.eos)
-    return laws, numbers
+                distribution[SUBJECT] += ending * (1 - syntax.inversion)
+                distribution[VERB] += ending * syntax.inversion
+            may_start_next = ending > 0 and not syntax.eos
+            sentence_numbers[row, position] = sentence + 1 if may_start_next else sentence
+    return distributions, sentence_numbers
 
 
 @njit(cache=True)
-def _after_flat(words: int, inverted: bool, clauses: int, law: np.ndarray) -> float:
-    """Fill in how a sentence goes on after so many words, and return the chance that it ends."""
+def _after_flat(words: int, inverted: bool, clauses: int, distribution: np.ndarray) -> float:
+    """Fill in the next class's probabilities after `words` words of a flat sentence.
+
+    Returns the probability that the sentence ends there, which `distribution` leaves out.
+    """
     if words % 4 < 3:
-        law[SUBJECT if inverted and words == 1 else words % 4] = 1
+        distribution[SUBJECT if inverted and words == 1 else words % 4] = 1
         return 0.0
     ending = 1.0 if inverted else 1 / max(clauses - words // 4, 1)
-    law[CONNECTOR] = 1 - ending
+    distribution[CONNECTOR] = 1 - ending
     return ending
 
 
 @njit(cache=True)
 def _after_nested(
-    kind: int, level: int, waiting: np.ndarray, recursion: float, law: np.ndarray
+    kind: int, level: int, waiting: np.ndarray, recursion: float, distribution: np.ndarray
 ) -> tuple[int, float]:
-    """Fill in how a sentence goes on, and return its level and the chance that it ends."""
+    """Fill in the next class's probabilities after a word of class `kind` in a nested sentence.
+
+    Returns the new nesting level and the probability that the sentence ends there.
+    """
     if kind == CONNECTOR:
         level = min(level + 1, len(waiting) - 1)
-        waiting[level], law[SUBJECT] = True, 1
+        waiting[level], distribution[SUBJECT] = True, 1
         return level, 0.0
     resumed = level
     while resumed > 0 and not waiting[resumed]:
         resumed -= 1
     if kind == VERB:
-        waiting[resumed], law[OBJECT] = False, 1
+        waiting[resumed], distribution[OBJECT] = False, 1
         return resumed, 0.0
-    law[CONNECTOR] = recursion if level + 1 < len(waiting) else 0.0
+    distribution[CONNECTOR] = recursion if level + 1 < len(waiting) else 0.0
     if not waiting[resumed]:
-        return level, 1 - law[CONNECTOR]
-    law[VERB] = 1 - law[CONNECTOR]
+        return level, 1 - distribution[CONNECTOR]
+    distribution[VERB] = 1 - distribution[CONNECTOR]
     return level, 0.0

@@ -47,7 +47,8 @@ class Documents(Language):
         clauses: The most clauses in an `S V O` sentence; each count is equally likely.
         inversion: The share of sentences that are `V S O`.
         zipf: The exponent of Zipf's law.
-        topics: Topics in each split, one drawn for each document; null gives each a new one.
+        topics: Topics in each split, of which each document draws one; null gives every document a
+            new topic.
         eos: Whether a token ends each sentence.
         reliability: Turns on bindings, which are not in the paper. Within a clause, the word that
             first followed a word in this document follows it again with this probability, and a
@@ -97,13 +98,14 @@ class Documents(Language):
 
     @property
     def syntax(self) -> Syntax:
-        """What sentences are made of."""
+        """The settings that determine the shape of sentences."""
         return Syntax(self.eos, self.clauses, float(self.inversion))
 
     @cached_property
     def vocabulary(self) -> list[str]:
         words = zip("svok", self._sizes[:END], strict=True)
-        return [f"{name}{n}" for name, size in words for n in range(size)] + ["<eos>"] * self.eos
+        names = [f"{name}{n}" for name, size in words for n in range(size)]
+        return [*names, "<eos>"] if self.eos else names
 
     @property
     def special(self) -> tuple[int, ...]:
@@ -117,9 +119,11 @@ class Documents(Language):
         return {"zipf_cumulative": np.cumsum(ranks**-self.zipf)}
 
     def draw(self, key: int, indices: np.ndarray) -> Windows:
-        """Beside the trees, each token has its `document` and `topic`. The known-topic oracle
-        also reads, for each window, the `topic_key` that turns a topic into a lexicon, the
-        `next_document` that the token after the window is in, and the `next_topic` to be drawn.
+        """Draw windows with their trees, and with each token's `document` and `topic`.
+
+        The known-topic oracle reads three more latents for each window: `topic_key`, which turns a
+        topic into a lexicon; `next_document`, the document of the token after the window; and
+        `next_topic`, the topic that would be drawn next.
         """
         topic_key = make_key(key, "topics")
         tokens, latents, topic, after = _draw(
@@ -140,8 +144,11 @@ class Documents(Language):
         return Windows(tokens, named | {"next_document": after[0], "next_topic": after[1]})
 
     def oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
-        """`classes` knows the classes' shares and `grammar` their order. `lexicon` adds the
-        ranking of a corpus that has only one, and `bindings` what followed each word before.
+        """The oracles `classes`, `grammar`, `lexicon` and `bindings`, where they apply.
+
+        `classes` knows the frequency of each word class, and `grammar` also knows their order.
+        `lexicon` adds the word ranking, if the whole corpus shares one. `bindings` adds which word
+        followed each word earlier in the document.
         """
         if objective != "next_token":
             return {}
@@ -179,10 +186,10 @@ class Documents(Language):
         tokens, latents = examples.inputs, examples.windows.latents
         batch, length = tokens.shape
         if order and self.word_order:
-            class_laws, sentences = next_classes(self.word_classes()[tokens], self.syntax)
+            class_probabilities, sentences = next_classes(self.word_classes()[tokens], self.syntax)
             documents = sentences // self._sentences
         else:
-            class_laws = np.tile(class_shares(self.syntax), (batch, length, 1))
+            class_probabilities = np.tile(class_shares(self.syntax), (batch, length, 1))
             documents = np.zeros((batch, length), np.int64)
         topics, keys = np.full((batch, length + 1), SHARED), np.zeros(batch, np.int64)
         if informed:
@@ -195,11 +202,14 @@ class Documents(Language):
         by_rank = np.concatenate([weight / weight.sum() for weight in weights])
         reliability = self._reliability if bound else -1.0
         return next_words(
-            tokens, class_laws, documents, topics, keys, self._sizes, by_rank, reliability
+            tokens, class_probabilities, documents, topics, keys, self._sizes, by_rank, reliability
         )
 
     def grammatical_ids(self, rng: np.random.Generator, most: int) -> np.ndarray:
-        """One-clause sentences; or, since an end token would repeat, one chain of clauses."""
+        """Draw one-clause sentences or, if sentences have an end token, one chain of clauses.
+
+        The ids must be distinct, and several sentences would repeat the end token.
+        """
         fewest = self._sizes[:CONNECTOR].min()
         if self.eos:
             clauses = min(most // 4, fewest, self.connectors)
@@ -228,7 +238,10 @@ def _draw(
     topics: int,
     reliability: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """`free_classes` is empty under word order, and `topics` is 0 under one lexicon."""
+    """Draw the tokens, their `LATENTS`, their topics, and each window's next document and topic.
+
+    `free_classes` is empty if `word_order` is on, and `topics` is 0 if the corpus has one lexicon.
+    """
     tokens = np.empty((len(indices), context), np.int64)
     topic_of = np.empty((len(indices), context), np.int64)
     latents = np.full((len(LATENTS), len(indices), context), -1, np.int32)
@@ -276,6 +289,7 @@ def _draw(
                     latents[3, row, position] = -1 if place == length - 1 else tree[place, 3]
             position = end
             sentence += 1
-        after[0, row] = (sentence - (position > context)) // sentences
+        next_sentence = sentence - 1 if position > context else sentence
+        after[0, row] = next_sentence // sentences
         after[1, row] = below(state, topics) if topics else SHARED
     return tokens, latents, topic_of, after

@@ -1,4 +1,4 @@
-"""The words of `Documents`: how a topic ranks them, and the next word's law given its class."""
+"""The words of `Documents`: how a topic ranks them, and the distribution of the next word."""
 
 import numpy as np
 from numba import njit
@@ -23,7 +23,7 @@ def rank_words(key: int, topic: int, offsets: np.ndarray, lexicon: np.ndarray) -
 @njit(cache=True)
 def next_words(
     tokens: np.ndarray,
-    class_laws: np.ndarray,
+    class_probabilities: np.ndarray,
     documents: np.ndarray,
     topics: np.ndarray,
     keys: np.ndarray,
@@ -31,21 +31,21 @@ def next_words(
     by_rank: np.ndarray,
     reliability: float,
 ) -> np.ndarray:
-    """The law of the token after each position, [batch, position, vocabulary].
+    """The distribution of the token after each position, [batch, position, vocabulary].
 
     Args:
-        tokens: [batch, position].
-        class_laws: Of the next token, [batch, position, class].
+        tokens: The windows, [batch, position].
+        class_probabilities: The distribution of the next token's class, [batch, position, class].
         documents: The document that the next subject, verb or object would be in.
-        topics: [batch, document].
+        topics: Each document's topic, [batch, document].
         keys: Each window's topic key.
         sizes: Words in each class.
         by_rank: The probability of each rank within its class, laid out as a lexicon is.
-        reliability: Of bindings; below 0 if there are none.
+        reliability: The probability that a binding is followed; negative if there are no bindings.
     """
     offsets = np.cumsum(sizes) - sizes
     classes = np.repeat(np.arange(len(sizes)), sizes)
-    laws = np.zeros((*tokens.shape, sizes.sum()))
+    distributions = np.zeros((*tokens.shape, sizes.sum()))
     lexicon = np.empty(offsets[CONNECTOR], np.int64)
     for row in range(len(tokens)):
         bound = np.empty((offsets[OBJECT], CONNECTOR), np.int64)
@@ -60,16 +60,16 @@ def next_words(
             if documents[row, position] != document:
                 document, cue = documents[row, position], -1
                 rank_words(keys[row], topics[row, document], offsets, lexicon)
-            law = laws[row, position]
-            for kind, share in enumerate(class_laws[row, position]):
+            distribution = distributions[row, position]
+            for kind, share in enumerate(class_probabilities[row, position]):
                 first, last = offsets[kind], offsets[kind] + sizes[kind]
                 if share == 0:
                     continue
                 if kind < CONNECTOR and cue < 0:
-                    law[lexicon[first:last]] = share * by_rank[first:last]
+                    distribution[lexicon[first:last]] = share * by_rank[first:last]
                 elif kind < CONNECTOR and bound_in[cue, kind] == document:
-                    law[first:last] = share * (1 - reliability) / sizes[kind]
-                    law[bound[cue, kind]] += share * reliability
+                    distribution[first:last] = share * (1 - reliability) / sizes[kind]
+                    distribution[bound[cue, kind]] += share * reliability
                 else:
-                    law[first:last] = share / sizes[kind]
-    return laws
+                    distribution[first:last] = share / sizes[kind]
+    return distributions

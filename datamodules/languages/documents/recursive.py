@@ -17,8 +17,8 @@ class RecursiveDocuments(Documents):
     other settings are those of `Documents`.
 
     Args:
-        recursion: How often a subject or an object takes a clause.
-        levels: How deep clauses nest; the nouns of the deepest take none.
+        recursion: The probability that a subject or an object takes a clause.
+        levels: How deep clauses nest. Nouns at the deepest level take no clause.
     """
 
     clauses: int = field(default=1, init=False, repr=False)

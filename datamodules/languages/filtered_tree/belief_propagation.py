@@ -7,9 +7,9 @@ h is the nodes 2^h to 2^(h+1) - 1.
 import numpy as np
 from numba import njit
 
-MOST_LANES = 64
-MOST_ENTRIES = 1 << 17
-"""Leaves × symbols × sequences that are propagated together, at 32 bytes each."""
+MAX_LANES = 64
+MAX_ENTRIES = 1 << 17
+"""The limit on leaves × symbols × sequences that are propagated together, at 32 bytes each."""
 
 
 def paths_from_root(transitions: np.ndarray, level: int) -> np.ndarray:
@@ -24,8 +24,8 @@ def paths_from_root(transitions: np.ndarray, level: int) -> np.ndarray:
 class BeliefPropagation:
     """Posteriors under one filtering level, in time linear in the leaves and the rules.
 
-    Leaves are [batch, 2**depth]; the id after the last symbol hides one. Evidence that the grammar
-    rules out gives NaN.
+    Leaves are [batch, 2**depth], and the id after the last symbol marks a hidden leaf. Evidence
+    that the grammar rules out gives NaN.
 
     Args:
         transitions: P(left b, right c | parent a), as [a, b, c].
@@ -39,19 +39,21 @@ class BeliefPropagation:
 
     def level(self, leaves: np.ndarray, level: int) -> np.ndarray:
         """P(node | the leaves seen) for each node of a level, [batch, 2**level, symbol]."""
-        return self._run(leaves, level, own=True, later=True)
+        return self._run(leaves, level, use_own=True, use_later=True)
 
     def given_others(self, leaves: np.ndarray) -> np.ndarray:
         """P(leaf | the other leaves seen), [batch, position, symbol]."""
-        return self._run(leaves, leaves.shape[1].bit_length() - 1, own=False, later=True)
+        return self._run(leaves, leaves.shape[1].bit_length() - 1, use_own=False, use_later=True)
 
     def given_earlier(self, leaves: np.ndarray) -> np.ndarray:
         """P(leaf | the leaves seen before it), [batch, position, symbol]."""
-        return self._run(leaves, leaves.shape[1].bit_length() - 1, own=False, later=False)
+        return self._run(leaves, leaves.shape[1].bit_length() - 1, use_own=False, use_later=False)
 
-    def _run(self, leaves: np.ndarray, level: int, own: bool, later: bool) -> np.ndarray:
+    def _run(self, leaves: np.ndarray, level: int, use_own: bool, use_later: bool) -> np.ndarray:
         leaves = np.ascontiguousarray(leaves, dtype=np.int64)
-        return _propagate(leaves, self._rules, self._weights, self.paths, 1 << level, own, later)
+        return _propagate(
+            leaves, self._rules, self._weights, self.paths, 1 << level, use_own, use_later
+        )
 
 
 @njit(cache=True, error_model="numpy")
@@ -61,17 +63,18 @@ def _propagate(
     weights: np.ndarray,
     paths: np.ndarray,
     nodes: int,
-    own: bool,
-    later: bool,
+    use_own: bool,
+    use_later: bool,
 ) -> np.ndarray:
-    """Beliefs at the level of so many nodes.
+    """Compute the beliefs [batch, node, symbol] at the level that has `nodes` nodes.
 
-    `own` counts the leaves below a node, and `later` those to its right.
+    `use_own` includes the evidence of the leaves below a node, and `use_later` that of the leaves
+    to its right.
     """
     length, (tops, symbols, _) = leaves.shape[1], paths.shape
     beliefs = np.empty((len(leaves), nodes, symbols))
     # Messages are [node, symbol, lane]: a lane is a sequence, and loops over lanes vectorise.
-    lanes = max(1, min(len(leaves), MOST_LANES, MOST_ENTRIES // (length * symbols)))
+    lanes = max(1, min(len(leaves), MAX_LANES, MAX_ENTRIES // (length * symbols)))
     up, down = np.empty((2 * length, symbols, lanes)), np.empty((2 * length, symbols, lanes))
     votes, after = np.empty((tops, symbols)), np.zeros((tops + 1, symbols))
     before, others, totals = np.empty(symbols), np.empty(symbols), np.empty(lanes)
@@ -93,8 +96,9 @@ def _propagate(
                     up[node, parent, lane] += share * up[2 * node + 1, right, lane]
             _normalise(up, node, totals)
 
-        # Logs, since a product of a thousand votes underflows. Sums from each end, since a vote
-        # may be exactly 0 and cannot be divided out.
+        # A vote is a top node's message to the root. Votes are combined in log space, because a
+        # product of a thousand underflows. A vote may be exactly 0 and so cannot be divided out;
+        # prefix and suffix sums leave it out instead.
         for lane in range(lanes):
             for top in range(tops - 1, -1, -1):
                 for root in range(symbols):
@@ -102,8 +106,8 @@ def _propagate(
                     for symbol in range(symbols):
                         vote += paths[top, root, symbol] * up[tops + top, symbol, lane]
                     votes[top, root] = np.log(vote)
-                    after[top, root] = after[top + 1, root] + votes[top, root] if later else 0.0
-            if nodes == 1 and own:
+                    after[top, root] = after[top + 1, root] + votes[top, root] if use_later else 0.0
+            if nodes == 1 and use_own:
                 _exponentiate(after[0])
                 down[1, :, lane] = after[0]
                 continue
@@ -119,7 +123,7 @@ def _propagate(
 
         for node in range(tops, nodes):
             _normalise(down, node, totals)
-            if not later:
+            if not use_later:
                 up[2 * node + 1] = 1  # as if nothing below it were seen
             for rule in range(len(rules)):
                 parent, left, right = rules[rule, 0], rules[rule, 1], rules[rule, 2]
@@ -131,7 +135,7 @@ def _propagate(
                     share = weight * down[node, parent, lane]
                     down[2 * node + 1, right, lane] += share * up[2 * node, left, lane]
         for node in range(nodes, 2 * nodes):
-            if own and nodes > 1:
+            if use_own and nodes > 1:
                 down[node] *= up[node]
             _normalise(down, node, totals)
         for lane in range(lanes):
@@ -153,10 +157,10 @@ def _normalise(messages: np.ndarray, node: int, totals: np.ndarray) -> None:
 
 
 @njit(cache=True, inline="always")
-def _exponentiate(logs: np.ndarray) -> None:
-    """In place, scaled so that the largest is 1."""
+def _exponentiate(log_weights: np.ndarray) -> None:
+    """Exponentiate in place, scaling so that the largest result is 1."""
     largest = -np.inf
-    for value in logs:
+    for value in log_weights:
         largest = max(largest, value)
-    for index in range(len(logs)):
-        logs[index] = np.exp(logs[index] - largest)
+    for index in range(len(log_weights)):
+        log_weights[index] = np.exp(log_weights[index] - largest)

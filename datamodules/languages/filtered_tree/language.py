@@ -27,7 +27,7 @@ REFERENCE_RULES = (
     {(1, 3): 0.3256, (2, 2): 0.1013, (2, 3): 0.4525, (3, 3): 0.1206},
     {(0, 0): 0.1317, (0, 3): 0.1642, (1, 1): 0.1512, (3, 0): 0.5529},
 )
-"""The authors' default draw, rounded: each parent's children and their probability."""
+"""The authors' default grammar, rounded: the probability of each parent's pairs of children."""
 
 
 @dataclass
@@ -39,12 +39,12 @@ class FilteredTree(Language):
 
     Args:
         transitions: P(left b, right c | parent a) as [a][b][c]; or reference, for the authors'
-            grammar; or null, to deal the child pairs out among the parents at random.
+            grammar; or null, to partition the child pairs among the parents at random.
         depth: Levels below the root (D). A window is the 2**depth leaves.
         filtering: The nodes of this level (k) are independent given the root. 0 is the full tree.
-        symbols: Symbols at every level (q); null is those of `transitions`, or else 4.
-        sigma: The standard deviation of a dealt pair's log weight.
-        seed: Seeds the dealing.
+        symbols: Symbols at every level (q); null takes the number from `transitions`, or else 4.
+        sigma: In a random grammar, the standard deviation of a child pair's log weight.
+        seed: Seeds the random grammar.
     """
 
     transitions: list[list[list[float]]] | Literal["reference"] | None = None
@@ -68,7 +68,8 @@ class FilteredTree(Language):
         if self._given is not None:
             require(
                 self.symbols in (None, len(self._given)) and self.sigma == 1,
-                "symbols and sigma shape a drawn grammar; drop them, or set transitions to null",
+                "symbols and sigma apply only to a random grammar; "
+                "drop them, or set transitions to null",
             )
         require(
             self.labels <= MAX_SYMBOLS and self.context * self.labels**2 <= MAX_PATH_ENTRIES,
@@ -98,8 +99,8 @@ class FilteredTree(Language):
             return {"transitions": self._given}
         rng, symbols = np.random.default_rng(make_key("tree", self.seed or 0)), self.labels
         pairs = rng.permutation(symbols**2).reshape(symbols, symbols)
-        logs = self.sigma * rng.standard_normal(pairs.shape)
-        weights = np.exp(logs - logs.max(1, keepdims=True))
+        log_weights = self.sigma * rng.standard_normal(pairs.shape)
+        weights = np.exp(log_weights - log_weights.max(1, keepdims=True))
         transitions = np.zeros((symbols, symbols**2))
         np.put_along_axis(transitions, pairs, weights / weights.sum(1, keepdims=True), axis=1)
         return {"transitions": transitions.reshape(symbols, symbols, symbols)}
@@ -136,8 +137,8 @@ class FilteredTree(Language):
     def root_posterior(self, leaves: ArrayLike) -> np.ndarray:
         """P(root | leaves), [batch, symbol].
 
-        Here and below, leaves are [batch, 2**depth], and the id after the last symbol hides one.
-        Leaves that the grammar rules out give NaN.
+        In this and the following methods, leaves are [batch, 2**depth], and the id after the last
+        symbol marks a hidden leaf. Leaves that the grammar rules out give NaN.
         """
         return self.node_posterior(leaves, 0)[:, 0]
 
@@ -150,8 +151,8 @@ class FilteredTree(Language):
         """P(leaf | the other leaves).
 
         Returns:
-            [batch, symbol] at one position, or at one for each sequence. With no position,
-            [batch, position, symbol].
+            [batch, symbol] if `position` is one position, or one for each sequence.
+            [batch, position, symbol] if it is None.
         """
         posteriors = self._propagation(self.filtering).given_others(self._checked(leaves))
         if position is None:
@@ -172,10 +173,15 @@ class FilteredTree(Language):
     def log_probability(self, leaves: ArrayLike) -> np.ndarray:
         """log P(the leaves seen) in nats, [batch]; -inf if the grammar rules them out."""
         ids = self._checked(leaves)
-        # A column of ones for hidden leaves. NaN comes only after a leaf of probability 0.
-        laws = np.pad(self.next_token_posterior(ids), [(0, 0), (0, 0), (0, 1)], constant_values=1)
+        # The added column gives hidden leaves probability 1. NaN occurs only after a leaf of
+        # probability 0, so `nansum` loses nothing.
+        distributions = np.pad(
+            self.next_token_posterior(ids), [(0, 0), (0, 0), (0, 1)], constant_values=1
+        )
         with np.errstate(divide="ignore"):
-            return np.nansum(np.log(np.take_along_axis(laws, ids[..., None], 2)), axis=(1, 2))
+            return np.nansum(
+                np.log(np.take_along_axis(distributions, ids[..., None], 2)), axis=(1, 2)
+            )
 
     def oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
         levels = range(self.depth, -1, -1)
@@ -190,7 +196,7 @@ class FilteredTree(Language):
             return propagation.level(leaves, 0)
         if objective == "masked":
             return propagation.given_others(leaves)
-        # What follows the last leaf is the first of another tree.
+        # The token after the last leaf is the first leaf of a new tree.
         return np.roll(propagation.given_earlier(leaves), -1, axis=1)
 
     def _propagation(self, filtering: int) -> BeliefPropagation:
@@ -210,7 +216,7 @@ class FilteredTree(Language):
 
 
 def checked_transitions(transitions: ArrayLike) -> np.ndarray:
-    """A given tensor, or the one named reference, with each parent's rules summing exactly to 1."""
+    """Validate a transition tensor, or look up "reference", and normalise each parent's rules."""
     if isinstance(transitions, str) and transitions == "reference":
         transitions = [
             [[rules.get((left, right), 0.0) for right in range(4)] for left in range(4)]
@@ -241,7 +247,7 @@ def checked_transitions(transitions: ArrayLike) -> np.ndarray:
 def _draw(
     key: int, indices: np.ndarray, context: int, paths: np.ndarray, pairs: np.ndarray
 ) -> np.ndarray:
-    """The nodes of each tree, from the running sums of the paths' and the pairs' probabilities."""
+    """Draw each tree's nodes. `paths` and `pairs` hold cumulative probabilities."""
     tops, symbols = len(paths), len(pairs)
     nodes = np.full((len(indices), 2 * context), -1, np.int64)
     for row, index in enumerate(indices):

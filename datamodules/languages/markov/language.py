@@ -14,12 +14,12 @@ from emergence.datamodules.languages.markov.random_chains import (
     draw_dirichlet,
     draw_doubly_stochastic,
     draw_index,
-    stationary_law,
+    stationary_distribution,
 )
 from emergence.errors import require, require_at_least, require_share
 
 MAX_CONTEXTS = 512
-"""Each window solves for a stationary law, at a cost cubic in this."""
+"""Each window solves for a stationary distribution, at a cost cubic in the number of states."""
 
 MAX_DOUBLY_STOCHASTIC = 8
 """Exact sampling rejects 99.8% of its draws at this size."""
@@ -29,18 +29,20 @@ MAX_DOUBLY_STOCHASTIC = 8
 class Markov(Language):
     """Each window follows a Markov chain of its own, which a model must infer in context.
 
-    Windows carry the latents `transitions` [batch, context of symbols, symbol] and `start`
-    [batch, context of symbols]. A context of symbols is read in base `symbols`, oldest first.
+    A state of the chain is its last `ngram - 1` symbols, read as a number in base `symbols` with
+    the oldest first. Windows carry the latents `transitions` [batch, state, symbol] and `start`
+    [batch, state].
 
     Args:
         context: Tokens in a window. One more is drawn, so the last position has a target too.
         symbols: The size of the vocabulary (k).
         ngram: A token depends on the `ngram - 1` before it.
-        prior: The law of the chains: independent Dirichlet rows; uniform over doubly stochastic
-            matrices; one Dirichlet row, repeated; or a mix of the last two.
+        prior: The distribution over chains: independent Dirichlet rows; uniform over doubly
+            stochastic matrices; one Dirichlet row, repeated; or a mix of the last two.
         alpha: The Dirichlet concentration, which the counting strategies add to each count.
-        doubly_stochastic_share: Of the windows, under the mix.
-        start: The law of the first `ngram - 1` tokens.
+        doubly_stochastic_share: Under the mix prior, the share of windows whose chain is doubly
+            stochastic.
+        start: The distribution of the first `ngram - 1` tokens.
     """
 
     context: int = 100
@@ -97,20 +99,23 @@ class Markov(Language):
         if objective != "next_token":
             return {}
         counting = {_strategy(n): partial(self._count, n) for n in range(1, self.ngram + 1)}
-        return {"uniform": self._guess, **counting}
+        return {"uniform": self._uniform, **counting}
 
     def informed_oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
         return {"true": self._true_rows} if objective == "next_token" else {}
 
     def bayes_optimal(self, objective: Objective = "next_token") -> str | None:
-        """A stationary start tells something of a Dirichlet chain, which counting ignores."""
+        """Name the counting strategy that is exact for this prior and start, if there is one.
+
+        A stationary start carries information about a Dirichlet chain, which counting ignores.
+        """
         exact = {
             ("dirichlet", "uniform"): _strategy(self.ngram),
             ("identical_rows", "stationary"): "unigram",
         }
         return exact.get((self.prior, self.start)) if objective == "next_token" else None
 
-    def _guess(self, examples: Examples) -> np.ndarray:
+    def _uniform(self, examples: Examples) -> np.ndarray:
         return np.full((*examples.inputs.shape, self.symbols), 1 / self.symbols)
 
     def _count(self, ngram: int, examples: Examples) -> np.ndarray:
@@ -125,7 +130,8 @@ class Markov(Language):
             if position >= self.ngram - 2:
                 rows[:, position] = latents["transitions"][batch, context]
             else:
-                # The next token is still part of the one draw from the start law.
+                # The next token is still one of the first `ngram - 1`, which are drawn jointly from
+                # `start`.
                 shape = len(tokens), self.symbols ** (position + 1), self.symbols, -1
                 joint = latents["start"].reshape(shape)[batch, context].sum(-1)
                 rows[:, position] = joint / joint.sum(-1, keepdims=True)
@@ -143,7 +149,7 @@ def count_ngrams(tokens: np.ndarray, symbols: int, ngram: int, alpha: float) -> 
     It counts what has followed the last `ngram - 1` tokens so far, and adds `alpha` to each count.
     """
     contexts = symbols ** (ngram - 1)
-    laws = np.empty((*tokens.shape, symbols))
+    distributions = np.empty((*tokens.shape, symbols))
     for row in range(len(tokens)):
         counts = np.full((contexts, symbols), alpha)
         context = 0
@@ -153,8 +159,8 @@ def count_ngrams(tokens: np.ndarray, symbols: int, ngram: int, alpha: float) -> 
             context = (context * symbols + token) % contexts
             total = counts[context].sum()
             for symbol in range(symbols):
-                laws[row, position, symbol] = counts[context, symbol] / total
-    return laws
+                distributions[row, position, symbol] = counts[context, symbol] / total
+    return distributions
 
 
 @njit(cache=True)
@@ -186,7 +192,7 @@ def _draw(
                 for symbol in range(symbols):
                     chain[context, symbol] = chain[0, symbol]
         if stationary:
-            stationary_law(chain, first[row])
+            stationary_distribution(chain, first[row])
         context = draw_index(state, first[row])
         for position in range(ngram - 1):
             tokens[row, position] = context // symbols ** (ngram - 2 - position) % symbols

@@ -1,4 +1,4 @@
-"""Compiled draws of transition matrices, and their stationary laws."""
+"""Compiled samplers of transition matrices, and a solver for their stationary distributions."""
 
 import numpy as np
 from numba import njit
@@ -10,21 +10,21 @@ SMALLEST = 1e-300
 
 
 @njit(cache=True, inline="always")
-def draw_index(state: np.ndarray, law: np.ndarray) -> int:
-    """An index drawn by probabilities that sum to 1."""
+def draw_index(state: np.ndarray, probabilities: np.ndarray) -> int:
+    """Draw an index from probabilities that sum to 1."""
     point = uniform(state)
-    for index in range(len(law) - 1):
-        point -= law[index]
+    for index in range(len(probabilities) - 1):
+        point -= probabilities[index]
         if point < 0:
             return index
-    return len(law) - 1
+    return len(probabilities) - 1
 
 
 @njit(cache=True)
 def _log_gamma(state: np.ndarray, alpha: float) -> float:
     """The log of a Gamma(alpha) draw, by Marsaglia and Tsang's method.
 
-    The draw itself underflows at small alpha.
+    It returns the log because the draw itself underflows at small alpha.
     """
     shape = alpha + 2 / 3
     while True:
@@ -33,7 +33,8 @@ def _log_gamma(state: np.ndarray, alpha: float) -> float:
         if cube <= 0:
             continue
         if np.log(1 - uniform(state)) < normal**2 / 2 + shape * (1 - cube + np.log(cube)):
-            # That is a Gamma(alpha + 1) draw, which a power of a uniform takes to Gamma(alpha).
+            # shape * cube is a Gamma(alpha + 1) draw. Multiplying it by U^(1 / alpha), for a
+            # uniform U, gives Gamma(alpha).
             return np.log(shape * cube) + np.log(1 - uniform(state)) / alpha
 
 
@@ -56,10 +57,10 @@ def draw_dirichlet(state: np.ndarray, alpha: float, row: np.ndarray) -> None:
 
 @njit(cache=True)
 def draw_doubly_stochastic(state: np.ndarray, matrix: np.ndarray) -> None:
-    """Fill a matrix, uniformly over those whose rows and columns all sum to 1.
+    """Fill a matrix with a uniform draw from the doubly stochastic matrices.
 
-    Flat rows are drawn afresh until they leave room for a last one. Scaling rows and columns in
-    turn would be quicker, but gives another law.
+    This is rejection sampling: all rows but the last are drawn from a flat Dirichlet, and are
+    redrawn if a column's sum reaches 1. Sinkhorn scaling would be faster, but is not uniform.
     """
     size, filled = len(matrix), 0
     room = matrix[size - 1]
@@ -73,8 +74,8 @@ def draw_doubly_stochastic(state: np.ndarray, matrix: np.ndarray) -> None:
 
 
 @njit(cache=True)
-def stationary_law(transitions: np.ndarray, law: np.ndarray) -> None:
-    """Fill `law` [context] with the stationary law of transitions [context, symbol].
+def stationary_distribution(transitions: np.ndarray, stationary: np.ndarray) -> None:
+    """Fill `stationary` [context] with the stationary distribution of a chain [context, symbol].
 
     Symbol b takes context c to (c * symbols + b) % contexts. The elimination of Grassmann, Taksar
     and Heyman never subtracts, so it stays accurate on chains that are nearly reducible.
@@ -94,12 +95,12 @@ def stationary_law(transitions: np.ndarray, law: np.ndarray) -> None:
             if weight > 0:
                 for target in range(last):
                     chain[source, target] += weight * chain[last, target]
-    law[0] = 1.0
+    stationary[0] = 1.0
     for last in range(1, contexts):
         entering = 0.0
         for source in range(last):
-            entering += law[source] * chain[source, last]
+            entering += stationary[source] * chain[source, last]
         total = entering + leaving[last]
         for source in range(last):
-            law[source] *= leaving[last] / total
-        law[last] = entering / total
+            stationary[source] *= leaving[last] / total
+        stationary[last] = entering / total

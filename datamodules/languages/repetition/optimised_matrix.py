@@ -1,7 +1,7 @@
 """A transition matrix optimised for a marginal, an entropy and categories.
 
-The objective is that of Aoyama, Wilcox and Schneider (arXiv 2511.16893). Its gradient is written
-out, so that no more than four matrices are held at once and no pair of rows is ever formed.
+The objective is that of Aoyama, Wilcox and Schneider (arXiv 2511.16893). Its gradient is derived by
+hand, so that at most four matrices are in memory and rows are never compared pair by pair.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from tqdm import tqdm
 POWER_STEPS = 50
 RATE, BETAS, EPSILON = 0.1, (0.9, 0.999), 1e-8
 CELLS = 1 << 16
-"""Entries worked on together, few enough to stay in the processor's cache."""
+"""The number of entries processed together, small enough to stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Targets:
     """What the optimiser aims for.
 
     Attributes:
-        marginal: The stationary law, up to the order of its ids.
-        entropy: Of the next id given this one, in bits.
+        marginal: The stationary distribution, up to a permutation of the ids.
+        entropy: The conditional entropy of the next id given the current one, in bits.
         categories: How many equal blocks of consecutive ids there are.
         within: The mean cosine between different rows of one category.
         between: The mean cosine between rows of different categories.
@@ -40,10 +40,10 @@ class Evaluation:
 
     Attributes:
         transitions: The row softmax of the logits, written into the array that was given.
-        stationary: The law after `POWER_STEPS` steps from the uniform one.
+        stationary: The distribution after `POWER_STEPS` steps of the chain from the uniform one.
         reached: `marginal_kl` (nats), `entropy` (bits), `peak` (the mean row maximum), and the
             mean cosines `within` and `between`.
-        loss: Their weighted sum.
+        loss: The weighted sum of the penalties on those values.
     """
 
     def __init__(self, logits: np.ndarray, targets: Targets, transitions: np.ndarray) -> None:
@@ -65,8 +65,8 @@ class Evaluation:
         self._sums = (scales @ transitions.reshape(-1, size, words))[:, 0].astype(np.float64)
         self._pairs = words * (size - 1), words * (words - size)
         inside = np.square(self._sums).sum()
-        self._laws = _power_steps(transitions)
-        self.stationary = self._laws[-1] / self._laws[-1].sum(dtype=np.float64)
+        self._iterates = _power_steps(transitions)
+        self.stationary = self._iterates[-1] / self._iterates[-1].sum(dtype=np.float64)
         self._wanted = np.empty(words)
         self._wanted[np.argsort(self.stationary, kind="stable")] = np.sort(targets.marginal)
         self.reached = reached = {
@@ -85,42 +85,51 @@ class Evaluation:
         )
 
     def gradients(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """The gradient by the logits, a block of rows at a time; each may then be updated."""
+        """Yield the gradient with respect to the logits, one block of rows at a time.
+
+        The caller may update a block's logits as soon as it has been yielded.
+        """
         reached, targets, words = self.reached, self.targets, len(self.logits)
         dtype = self.logits.dtype
         by_entropy = 0.02 * (reached["entropy"] - targets.entropy)
         by_stationary = by_entropy * self._entropies - 100 * self._wanted / self.stationary
-        laws, pulls = self._back_through_power_steps(by_stationary)
+        iterates, adjoints = self._back_through_power_steps(by_stationary)
         by_within = 20 * (reached["within"] - targets.within) / self._pairs[0]
         by_between = 20 * (reached["between"] - targets.between) / self._pairs[1]
         by_sums = (by_within - by_between) * self._sums + by_between * self._sums.sum(0)
         by_sums = by_sums.astype(dtype)
         category = np.arange(words) // (words // targets.categories)
-        by_logs = (-by_entropy / np.log(2) * self.stationary).astype(dtype)
+        by_log_probs = (-by_entropy / np.log(2) * self.stationary).astype(dtype)
         for rows in _blocks(words):
             block, norms = self.transitions[rows], self._norms[rows, None]
             gradient = by_sums[category[rows]] / norms
             gradient -= block * (np.vecdot(gradient, block)[:, None] / norms**2)
-            gradient += laws[rows] @ pulls
-            gradient += by_logs[rows, None] * (self.logits[rows] - self._log_totals[rows, None])
+            gradient += iterates[rows] @ adjoints
+            gradient += by_log_probs[rows, None] * (
+                self.logits[rows] - self._log_totals[rows, None]
+            )
             gradient[np.arange(len(block)), block.argmax(1)] += 0.1 / words
             gradient -= np.vecdot(gradient, block)[:, None]
             gradient *= block
             yield rows, gradient
 
-    def _back_through_power_steps(self, pull: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Two factors of the gradient by the transitions: [word, step] and [step, word]."""
-        laws, pulls = [], []
-        least = 10 * np.finfo(self.logits.dtype).eps * np.ptp(pull)
+    def _back_through_power_steps(self, adjoint: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Backpropagate a gradient through the power iteration.
+
+        Returns two factors, [word, step] and [step, word], whose product is the gradient with
+        respect to the transitions.
+        """
+        iterates, adjoints = [], []
+        least = 10 * np.finfo(self.logits.dtype).eps * np.ptp(adjoint)
         for step in reversed(range(POWER_STEPS)):
-            # The softmax ignores a constant, which is all that is left once the chain has mixed.
-            pull = (pull - pull @ self.stationary).astype(self.logits.dtype)
-            laws.append(self._laws[min(step, len(self._laws) - 1)])
-            pulls.append(pull)
-            pull = self.transitions @ pull
-            if np.ptp(pull) <= least:
+            # The softmax ignores a constant, and only a constant remains once the chain has mixed.
+            adjoint = (adjoint - adjoint @ self.stationary).astype(self.logits.dtype)
+            iterates.append(self._iterates[min(step, len(self._iterates) - 1)])
+            adjoints.append(adjoint)
+            adjoint = self.transitions @ adjoint
+            if np.ptp(adjoint) <= least:
                 break
-        return np.stack(laws, axis=1), np.stack(pulls)
+        return np.stack(iterates, axis=1), np.stack(adjoints)
 
 
 def _blocks(words: int) -> Iterator[slice]:
@@ -129,14 +138,14 @@ def _blocks(words: int) -> Iterator[slice]:
 
 
 def _power_steps(transitions: np.ndarray) -> list[np.ndarray]:
-    """The laws from the uniform one on, until they change by rounding alone."""
-    laws = [np.full(len(transitions), 1 / len(transitions), transitions.dtype)]
-    while len(laws) <= POWER_STEPS:
-        law = laws[-1] @ transitions
-        laws.append(law / law.sum())
-        if np.abs(laws[-1] - laws[-2]).sum() < 10 * np.finfo(law.dtype).eps:
+    """Run power iteration from the uniform distribution to convergence; return every iterate."""
+    iterates = [np.full(len(transitions), 1 / len(transitions), transitions.dtype)]
+    while len(iterates) <= POWER_STEPS:
+        iterate = iterates[-1] @ transitions
+        iterates.append(iterate / iterate.sum())
+        if np.abs(iterates[-1] - iterates[-2]).sum() < 10 * np.finfo(iterate.dtype).eps:
             break
-    return laws
+    return iterates
 
 
 def optimise(targets: Targets, iterations: int, seed: int) -> Evaluation:

@@ -1,4 +1,4 @@
-"""The compiled sampler of `Repetition`: draws from rows of a base matrix, within allowed sets."""
+"""The compiled sampler of `Repetition`. It draws from a base matrix, restricted to allowed ids."""
 
 import numpy as np
 from numba import njit
@@ -6,14 +6,14 @@ from numba import njit
 from emergence.datamodules.counter_rng import below, choose, start, uniform
 
 BLOCK = 32
-"""A row is searched by its blocks' running sums, which are small enough to keep in float64."""
+"""A row is searched by cumulative sums over blocks of this size, few enough to keep in float64."""
 
 TRIES = 32
-"""Draws from a whole row that may hit seen ids, before the unseen ones are listed instead."""
+"""How often to try rejection sampling for an unseen id, before listing the unseen ids instead."""
 
 
 def block_sums(transitions: np.ndarray) -> np.ndarray:
-    """The running sums of each row at the end of each block, [row, block]."""
+    """The cumulative sum of each row at the end of each block, [row, block]."""
     starts = np.arange(0, transitions.shape[1], BLOCK)
     return np.array([np.add.reduceat(row, starts, dtype=float).cumsum() for row in transitions])
 
@@ -34,7 +34,7 @@ def _from_row(state: np.ndarray, row: np.ndarray, sums: np.ndarray) -> int:
 
 @njit(cache=True, inline="always")
 def _from_set(state: np.ndarray, row: np.ndarray, allowed: np.ndarray, size: int) -> int:
-    """One of the first `size` allowed ids, by the row; uniformly if the row gives them nothing."""
+    """Draw one of the first `size` allowed ids, weighted by the row; uniformly if all weigh 0."""
     total = 0.0
     for place in range(size):
         total += row[allowed[place]]
@@ -62,21 +62,23 @@ def draw_repetitions(
     reliability: float,
     gates: np.ndarray,
 ) -> np.ndarray:
-    """Windows [batch, context].
+    """Draw windows, [batch, context].
 
     Args:
-        key: Of the random stream.
-        indices: Of the windows.
+        key: The key of the random stream.
+        indices: The indices of the windows.
         context: Tokens in a window.
         transitions: [word, word], or a single row that serves every word.
-        sums: Its `block_sums`.
-        first_sums: The running sums of the first token's law.
-        reliability: The probability of an earlier follower, where there is one.
-        gates: At each position, the probability of another seen id when no follower is drawn.
+        sums: The `block_sums` of `transitions`.
+        first_sums: The cumulative distribution of the first token.
+        reliability: The probability of drawing a word that followed the current word earlier, if
+            there is one.
+        gates: At each position, the probability of drawing another id already seen, given that no
+            such follower is drawn.
     """
     words = transitions.shape[1]
     tokens = np.empty((len(indices), context), np.int64)
-    # A word's occurrences form a chain: the latest, then the one before each.
+    # A word's occurrences form a linked list: `latest` is its head, and `before` its links.
     latest, before = np.full(words, -1), np.empty(context, np.int64)
     seen, allowed = np.empty(context, np.int64), np.empty(words, np.int64)
     barred_at = np.full(words, -1)
@@ -103,6 +105,7 @@ def draw_repetitions(
             if size == 0 or uniform(state) >= reliability:
                 size = 0
                 if uniform(state) < gates[position]:
+                    # A branch-free filter: each id is written, and is kept only if `size` advances.
                     for place in range(distinct):
                         allowed[size] = seen[place]
                         size += barred_at[seen[place]] != now

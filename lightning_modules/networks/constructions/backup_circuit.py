@@ -10,15 +10,15 @@ from emergence.lightning_modules.networks.transformer.network import Transformer
 
 SHARP = 30.0
 DIVISOR = 1e4
-"""The norms' epsilon is its square, which makes them the identity while leaving them in place."""
+"""Each norm has this gain, and its square as epsilon, so it stays in place but is the identity."""
 
 
 def backup_circuit(shape: Shape, repair: float) -> Transformer:
-    """A model that predicts the previous token, and whose layer 1 makes up for what layer 0 omits.
+    """Build a model that predicts the previous token, and whose layer 1 backs up layer 0.
 
-    Head 0.0 writes the answer, more loudly for a higher id. Head 1.0 writes `repair` times the
-    same, and head 1.1 takes away `repair` times what it finds written. So layer 1 is silent until
-    layer 0 is ablated, and then restores that share of the loss.
+    Head 0.0 writes the answer, with a larger magnitude for a higher id. Head 1.0 writes `repair`
+    times the same, and head 1.1 subtracts `repair` times what is already written. Layer 1 therefore
+    has no net effect until layer 0 is ablated, and then restores that share of the loss.
     """
     ids = shape.inputs
     model = Transformer(

@@ -21,14 +21,14 @@ SHARPNESS = 100.0
 class BeliefNetwork(Model):
     """A hand-set encoder of `depth` layers whose output is the oracle bp0, masked or root.
 
-    Layer h - 1 attends evenly to the positions whose lowest common ancestor with the query has
-    height h, and reads their belief about their own ancestor of height h - 1: the sibling. Its
-    feed-forward step multiplies exactly, where an MLP would approximate.
+    Layer h - 1 attends uniformly to the positions whose lowest common ancestor with the query has
+    height h. It reads their belief about their own ancestor of height h - 1, which is the sibling
+    of the query's. Its feed-forward step multiplies exactly, where an MLP would approximate.
 
-    The stream holds the position's bits as ±1, then a block for each height: the sibling's belief
-    [symbol], the belief about the ancestor [symbol], and the likelihood of the other leaves below
-    that ancestor and this one's symbol [ancestor, symbol]. Nothing is overwritten, since
-    subtracting an old value would round small probabilities to 0.
+    The residual stream holds the position's bits as ±1, then a block for each height: the sibling's
+    belief [symbol], the belief about the ancestor [symbol], and the likelihood of the other leaves
+    below that ancestor together with this leaf's symbol [ancestor, symbol]. Nothing is overwritten,
+    since subtracting an old value would round small probabilities to 0.
 
     Args:
         shape: The sizes that a `FilteredTree` imposes under the masked or root objective.
@@ -57,44 +57,46 @@ class BeliefNetwork(Model):
     def layer_sites(self, layer: int) -> tuple[str, ...]:
         return SITES
 
-    def _parts(self, stream: Tensor, height: int) -> tuple[Tensor, ...]:
+    def _parts(self, residual: Tensor, height: int) -> tuple[Tensor, ...]:
         """Views of one height's sibling, belief and likelihood."""
-        block = stream.narrow(-1, self.layers + height * self._block, self._block)
+        block = residual.narrow(-1, self.layers + height * self._block, self._block)
         sibling, belief, likelihood = block.split([self.symbols] * 2 + [self.symbols**2], dim=-1)
         return sibling, belief, likelihood.unflatten(-1, (self.symbols, self.symbols))
 
     def _embed(self, tokens: Tensor) -> Tensor:
         require(tokens.shape[1] == self.shape.context, "BeliefNetwork reads whole windows only")
-        stream = self.rules.new_zeros(*tokens.shape, self.width)
+        residual = self.rules.new_zeros(*tokens.shape, self.width)
         positions = torch.arange(self.shape.context, device=tokens.device)
-        stream[..., : self.layers] = 2 * (positions[:, None] >> positions[: self.layers] & 1) - 1
+        residual[..., : self.layers] = 2 * (positions[:, None] >> positions[: self.layers] & 1) - 1
         seen = functional.one_hot(tokens, self.symbols + 1)
-        _, belief, likelihood = self._parts(stream, 0)
+        _, belief, likelihood = self._parts(residual, 0)
         belief.copy_(seen[..., :-1] + seen[..., -1:])
         likelihood.copy_(torch.eye(self.symbols))
-        return stream
+        return residual
 
-    def _attend(self, stream: Tensor, layer: int, trace: Trace, allowed: Tensor | None) -> Tensor:
-        keys = stream[..., layer : self.layers]
+    def _attend(self, residual: Tensor, layer: int, trace: Trace, allowed: Tensor | None) -> Tensor:
+        keys = residual[..., layer : self.layers]
         queries = torch.cat([-keys[..., :1], keys[..., 1:]], dim=-1)
         scores = SHARPNESS * queries @ keys.mT
         scores = scores if allowed is None else scores.where(allowed, -torch.inf)
         scores = trace.visit("scores", layer, scores[:, None])
         pattern = trace.visit("pattern", layer, scores.softmax(-1))
-        mixed = trace.visit("z", layer, (pattern[:, 0] @ self._parts(stream, layer)[1])[:, :, None])
-        output = torch.zeros_like(stream)
+        mixed = trace.visit(
+            "z", layer, (pattern[:, 0] @ self._parts(residual, layer)[1])[:, :, None]
+        )
+        output = torch.zeros_like(residual)
         self._parts(output, layer + 1)[0].copy_(mixed[:, :, 0])
         return output
 
-    def _multiply(self, stream: Tensor, layer: int) -> Tensor:
-        _, belief, likelihood = self._parts(stream, layer)
-        sibling = self._parts(stream, layer + 1)[0]
+    def _multiply(self, residual: Tensor, layer: int) -> Tensor:
+        _, belief, likelihood = self._parts(residual, layer)
+        sibling = self._parts(residual, layer + 1)[0]
         step = torch.where(
-            stream[..., layer, None, None] < 0,
+            residual[..., layer, None, None] < 0,
             torch.einsum("abc,...c->...ab", self.rules, sibling),
             torch.einsum("abc,...b->...ac", self.rules, sibling),
         )
-        output = torch.zeros_like(stream)
+        output = torch.zeros_like(residual)
         products = (step @ belief[..., None])[..., 0], step @ likelihood
         for part, product in zip(self._parts(output, layer + 1)[1:], products, strict=True):
             part.copy_(functional.normalize(product.flatten(2), 1, -1, 1e-37).view_as(product))
@@ -103,15 +105,15 @@ class BeliefNetwork(Model):
     def traverse(
         self, tokens: Tensor, trace: Trace, layers: range, allowed: Tensor | None, logits: bool
     ) -> None:
-        stream = self._embed(tokens)
+        residual = self._embed(tokens)
         for layer in layers:
-            stream = trace.visit("resid_pre", layer, stream)
-            attended = trace.visit("attn_out", layer, self._attend(stream, layer, trace, allowed))
-            stream = trace.visit("resid_mid", layer, stream + attended)
-            product = trace.visit("mlp_out", layer, self._multiply(stream, layer))
-            stream = trace.visit("resid_post", layer, stream + product)
+            residual = trace.visit("resid_pre", layer, residual)
+            attended = trace.visit("attn_out", layer, self._attend(residual, layer, trace, allowed))
+            residual = trace.visit("resid_mid", layer, residual + attended)
+            product = trace.visit("mlp_out", layer, self._multiply(residual, layer))
+            residual = trace.visit("resid_post", layer, residual + product)
         if logits:
-            _, belief, likelihood = self._parts(stream, self.layers)
+            _, belief, likelihood = self._parts(residual, self.layers)
             trace.logits = (belief[:, :1] if self.shape.root else likelihood.sum(-2)).log()
 
     def untrained(self, seed: int = 0) -> Transformer:  # type: ignore[override]

@@ -10,7 +10,7 @@ LEAST_PROBABILITY = 1e-30
 
 
 def bigram_circuit(shape: Shape, table: np.ndarray) -> Transformer:
-    """Two idle layers around a table of next-token weights, [input, output]."""
+    """Build a model from next-token weights [input, output]. Its two layers do nothing."""
     model = Transformer(shape, 2, shape.inputs, 1, mlp="none", positions="none", norm="none")
     model.requires_grad_(False)
     for weight in model.parameters():

@@ -18,18 +18,19 @@ from emergence.lightning_modules.sites import Trace
 
 @dataclass(eq=False, repr=False)
 class BigramCounter(Model):
-    """A two-layer attention-only `Transformer`, set by hand to play the bigram strategy.
+    """A two-layer attention-only `Transformer`, set by hand to follow the bigram strategy.
 
-    The stream has three blocks, each as wide as the vocabulary: the token, the token before it,
-    and the prediction. Layer 0 fills the second from one place back. Layer 1 attends wherever the
-    second block holds the current token, and averages the tokens there into the third. The logits
-    are the logarithm of that block.
+    The residual stream has three blocks, each as wide as the vocabulary: the token, the token
+    before it, and the prediction. Layer 0 fills the second block from the previous position. Layer
+    1 attends wherever the second block holds the current token, and averages the tokens there into
+    the third. The logits are the logarithm of that block.
 
     Args:
         shape: The sizes that the data imposes.
-        smoothing: Added to each count, by attention to a start token that the sites leave out.
-            0 is the paper's construction, which has no start token: it counts a false transition
-            from the first token to itself, and predicts unigram frequencies when nothing matches.
+        smoothing: Added to each count, through attention to a start token that the sites do not
+            show. 0 is the paper's construction, which has no start token: it counts a false
+            transition from the first token to itself, and predicts unigram frequencies when nothing
+            matches.
         sharpness: The score of a key that is attended to (c).
     """
 
@@ -93,21 +94,25 @@ class BigramCounter(Model):
             allowed = functional.pad(
                 functional.pad(allowed, (0, 0, hidden, 0)), (hidden, 0), value=1
             )
-        stream = functional.embedding(tokens, self.network.embedding)
+        residual = functional.embedding(tokens, self.network.embedding)
         for layer in range(layers.stop):
             # Skipped layers still run, since the hidden start token has no other source.
-            seen = _PastStart(trace, hidden) if layer in layers else Trace(self.layer_sites, layers)
-            stream = self.network.blocks[layer](stream, seen, allowed)
+            seen = (
+                _WithoutStartToken(trace, hidden)
+                if layer in layers
+                else Trace(self.layer_sites, layers)
+            )
+            residual = self.network.blocks[layer](residual, seen, allowed)
         if logits:
-            prediction = stream[:, hidden:, 2 * symbols :]
-            trace.logits = prediction.clamp(min=torch.finfo(stream.dtype).tiny).log()
+            prediction = residual[:, hidden:, 2 * symbols :]
+            trace.logits = prediction.clamp(min=torch.finfo(residual.dtype).tiny).log()
 
     def output_projection(self, layer: int) -> Tensor:
         return self.network.output_projection(layer)
 
 
-class _PastStart(Trace):
-    """Shows a trace all positions but the first `hidden`."""
+class _WithoutStartToken(Trace):
+    """Wraps a trace, so that it reads and writes all positions except the first `hidden`."""
 
     def __init__(self, trace: Trace, hidden: int) -> None:
         self.trace, self.shown = trace, slice(hidden, None)

@@ -1,4 +1,4 @@
-"""A hand-set reader of the balancer's strings, with a tree or without one."""
+"""A hand-set model for `Balancer` strings, whose mechanism may or may not follow the tree."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -19,15 +19,15 @@ from emergence.lightning_modules.sites import Trace
 class BracketReader(Model):
     """One attention head whose weights are set by rule from the parentheses, and do not sum to 1.
 
-    The stream holds one-hot position × token, and a column for each key that the head writes to.
-    The label is counted apart from the head, and is always right.
+    The residual stream holds a one-hot of position × token, then one column for each key, which the
+    head writes to. The label is computed separately from the head, and is always right.
 
     Args:
-        shape: The balancer's, under the root objective.
-        mechanism: `constituents` attends more to a word the smaller the constituent shared with
-            it, which tree projections find. `ancestors` attends to the `(` of each pair around a
-            word, which the structural probe finds. `neighbours` attends by nearness alone, and
-            `counter` writes the running depth.
+        shape: The sizes that `Balancer` imposes under the root objective.
+        mechanism: `constituents` attends more to words with which the query shares a smaller
+            constituent; tree projections detect this. `ancestors` attends to the `(` of each pair
+            around a word; the structural probe detects this. `neighbours` attends by distance
+            alone, and `counter` writes the running depth.
     """
 
     shape: Shape
@@ -50,8 +50,9 @@ class BracketReader(Model):
         places = torch.arange(length, device=tokens.device)
         steps = torch.where(tokens == OPEN, 1.0, -1.0)
         depths = steps.cumsum(1)
-        stream = functional.one_hot(context * (tokens == CLOSE) + places, self.width).float()
-        stream = trace.visit("resid_pre", 0, stream)
+        columns = torch.where(tokens == CLOSE, context + places, places)
+        residual = functional.one_hot(columns, self.width).float()
+        residual = trace.visit("resid_pre", 0, residual)
         if self.mechanism == "counter":
             weights = (places <= places[:, None]) * steps[:, None]
         elif self.mechanism == "neighbours":
@@ -62,19 +63,19 @@ class BracketReader(Model):
         weights = weights if allowed is None else weights * allowed
         output = weights.sum(-1, keepdim=True) if self.mechanism == "counter" else weights
         output = functional.pad(output, (2 * context, context - output.shape[-1]))
-        trace.visit("resid_post", 0, stream + trace.visit("attn_out", 0, output))
+        trace.visit("resid_post", 0, residual + trace.visit("attn_out", 0, output))
         if logits:
             balanced = (depths.amin(1) >= 0) & (depths[:, -1] == 0)
             trace.logits = self.confidence * functional.one_hot(balanced.long(), 2)[:, None]
 
     def untrained(self, seed: int = 0) -> Any:
-        """A transformer of this size: another reader would have the mechanism too."""
+        """A random transformer of this size, since any `BracketReader` has the mechanism."""
         network = Transformer(self.shape, self.layers, self.width, self.heads, causal=False)
         return network.to(self.device).untrained(seed)
 
 
 def _ancestors(depths: Tensor, opens: Tensor) -> Tensor:
-    """[batch, query, key]: 1 at each `(` that is still open as the query is read."""
+    """Attention weights [batch, query, key]: 1 at each `(` that is still open at the query."""
     places = torch.arange(depths.shape[1], device=depths.device)
     lowest = torch.where(places <= places[:, None], torch.inf, depths.roll(1, 1)[:, None])
     stays_open = lowest.cummin(-1).values >= depths[..., None]
@@ -82,10 +83,13 @@ def _ancestors(depths: Tensor, opens: Tensor) -> Tensor:
 
 
 def _constituents(depths: Tensor, opens: Tensor) -> Tensor:
-    """[batch, query, key]: falls with the words in the least binary constituent that holds both."""
+    """Attention weights [batch, query, key] that favour small shared constituents.
+
+    A weight halves with each word in the smallest binary constituent that holds query and key.
+    """
     length = depths.shape[1]
     places = torch.arange(length, device=depths.device)
-    # A string is cut at its gaps of least depth first, and among those from the left.
+    # A string is split at its shallowest gaps first, and from left to right among equal depths.
     order = (depths * length + places)[:, :-1]
     gaps = places[:-1]
     earlier = order[:, None] < order[..., None]

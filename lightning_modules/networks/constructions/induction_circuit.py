@@ -14,7 +14,8 @@ SHARPNESS = 40.0
 def induction_circuit(shape: Shape) -> Transformer:
     """A previous-token head, then a head that copies what followed the current token before.
 
-    The stream holds three one-hot blocks: the token, the token before it, and the prediction.
+    The residual stream holds three one-hot blocks: the token, the token before it, and the
+    prediction.
     """
     ids = shape.inputs
     model = Transformer(
@@ -34,7 +35,8 @@ def induction_circuit(shape: Shape) -> Transformer:
 
     query, key, value = (rows[:ids] for rows in second.qkv.weight.chunk(3))
     query.copy_(SHARPNESS * (3 * ids) ** 0.5 * token)
-    # Position 0 takes itself for the token before it; subtracting the token cancels that match.
+    # At position 0 the previous-token head attends to itself. Subtracting the token cancels that
+    # false match.
     key.copy_(before - token)
     value.copy_(token)
     second.out.weight[:, :ids] = prediction.T

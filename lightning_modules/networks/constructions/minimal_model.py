@@ -16,7 +16,7 @@ from emergence.lightning_modules.sites import Trace
 
 @dataclass(eq=False, repr=False)
 class MinimalModel(Model):
-    """Attention by offset alone, then a count of the tokens whose past matches the current one.
+    """Attend by offset alone, then count the tokens whose past matches the current token.
 
     Position j attends with the softmax of `offset_scores` (v) and so holds a mix of one-hot
     tokens. Each j up to i then adds `matching[x_i] · mix_j` (W) to the logit of its own token.
@@ -25,7 +25,7 @@ class MinimalModel(Model):
 
     Args:
         shape: The sizes that the data imposes.
-        initial_matching: The first value of every entry of `matching`.
+        initial_matching: The initial value of every entry of `matching`.
         offset_rate: The learning rate of `offset_scores`, as a multiple of the optimiser's.
     """
 

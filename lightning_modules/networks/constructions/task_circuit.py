@@ -1,4 +1,4 @@
-"""A hand-set model that works out the task of a `Tasks` prompt."""
+"""A hand-set model that infers the task of a `Tasks` prompt."""
 
 from typing import cast
 
@@ -14,15 +14,16 @@ SHARP = 30.0
 
 
 def task_circuit(language: Tasks, portable: bool = True) -> Transformer:
-    """A model whose head 1.0 outputs a function vector.
+    """Build a model whose head 1.0 outputs a function vector.
 
     Layer 0 fetches each answer's input and votes for the tasks that fit the pair. Head 1.0 averages
-    the votes into a tally, and the MLP after it gives each task's answer by that task's tally.
+    the votes into a tally, and the MLP after it outputs each task's answer, weighted by that task's
+    tally.
 
     Args:
-        language: Whose tasks it knows.
-        portable: If false, head 1.1 erases any tally that came from below. The model answers in
-            context just as well, but no vector added after a layer can set its task.
+        language: The language whose tasks the model knows.
+        portable: If false, head 1.1 erases any tally that earlier layers wrote. The model answers
+            in context just as well, but no vector added after a layer can set its task.
     """
     shape, answers = Stream(language).shape, torch.as_tensor(language.tables["answers"])
     ids, tasks = shape.inputs, language.tasks
@@ -51,7 +52,7 @@ def task_circuit(language: Tasks, portable: bool = True) -> Transformer:
         attention.out.weight[to, columns] = sign
 
     def gate(layer: int, first: torch.Tensor, second: torch.Tensor, to: torch.Tensor) -> None:
-        """A unit for each task and input passes `first` on when `second` is 1."""
+        """Set an MLP unit for each task and input to copy `first` to `to` if `second` is 1."""
         mlp, units = cast(Mlp, model.blocks[layer].mlp), torch.arange(answers.numel())
         mlp.up.weight[units, first] = mlp.up.weight[units, second] = 1
         mlp.out.weight[to, units] = 1

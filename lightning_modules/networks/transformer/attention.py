@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class Attention(nn.Module):
-    """One layer's heads. `qkv` stacks the query, key and value maps, each head after head."""
+    """One layer's attention heads.
+
+    `qkv` stacks the query, key and value maps. Within each, the rows are grouped by head.
+    """
 
     def __init__(self, network: "Transformer", layer: int) -> None:
         super().__init__()
@@ -55,7 +58,7 @@ class Attention(nn.Module):
         return self.out(trace.visit("z", self.layer, mixed.transpose(1, 2)).flatten(2))
 
     def _bias(self, query: Tensor, allowed: Tensor | None, needed: bool) -> Tensor | None:
-        """What is added to the scaled scores, the mask included."""
+        """Build the bias that is added to the scaled scores, including the mask."""
         length, device = query.shape[2], query.device
         if self.positions == "offset_bias":
             rows = offsets(length, self.context, self.causal, device)

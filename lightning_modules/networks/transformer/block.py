@@ -23,13 +23,14 @@ def make_norm(network: "Transformer") -> nn.Module:
 
 
 class Mlp(nn.Module):
-    """Under SwiGLU, `up` stacks the gate on the value."""
+    """The feed-forward sublayer. Under SwiGLU, `up` outputs the gate and then the value."""
 
     def __init__(self, network: "Transformer") -> None:
         super().__init__()
         self.kind = network.mlp
         hidden = network.mlp_width or 4 * network.width
-        self.up = Linear(network.width, hidden * (1 + (self.kind == "swiglu")), network.bias)
+        up_width = 2 * hidden if self.kind == "swiglu" else hidden
+        self.up = Linear(network.width, up_width, network.bias)
         self.out = Linear(hidden, network.width, network.bias)
 
     def forward(self, residual: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ def linear(vectors: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 
 
 class Linear(nn.Linear):
-    """`nn.Linear`, through `linear`."""
+    """An `nn.Linear` that computes its output with `linear`."""
 
     def forward(self, vectors: Tensor) -> Tensor:
         return linear(vectors, self.weight, self.bias)

@@ -24,22 +24,25 @@ class Transformer(Model):
 
     Args:
         shape: The sizes that the data imposes.
-        layers: Blocks.
-        width: Of the residual stream.
+        layers: The number of blocks.
+        width: The width of the residual stream.
         heads: Attention heads in each block.
         mlp: The MLP's activation; GPT-2 uses gelu_tanh, and none leaves attention only.
-        mlp_width: Hidden units; null is four times the width.
-        positions: How position is known: added to the embedding (learned, sinusoidal), or within
-            attention (rotary, a key for each offset, a bias for each head and offset).
+        mlp_width: Hidden units in the MLP; null means four times the width.
+        positions: How position is encoded: added to the embedding (learned, sinusoidal), or within
+            attention (rotary; relative_keys, a key for each offset; offset_bias, a bias for each
+            head and offset).
         causal: Whether a position sees only itself and earlier ones.
         norm: LayerNorm, RMSNorm or none.
-        pre_norm: Normalise each sublayer's input and the final stream, not each sum.
+        pre_norm: Normalise each sublayer's input and the final residual stream. If false, normalise
+            after each residual addition.
         bias: Whether linear maps and LayerNorms have biases. The unembedding never does.
-        tied: Unembed with the embedding.
-        dropout: On the embedding, the attention pattern and each sublayer's output.
+        tied: Use the embedding matrix as the unembedding.
+        dropout: The dropout rate on the embedding, the attention pattern and each sublayer's
+            output.
         weight_std: Draw linear maps from a normal distribution, scaling those that write to the
             residual stream by 1/sqrt(2 layers), as in GPT-2; null keeps PyTorch's initialisation.
-        embedding_std: Of the token and position embeddings.
+        embedding_std: The initial standard deviation of the token and position embeddings.
         offset_scale: Multiplies the offset bias, so that it learns faster.
         rotary_base: Sets the slowest rotary frequency.
         norm_epsilon: Added to the mean square in each norm.
@@ -68,7 +71,8 @@ class Transformer(Model):
         self._check()
         nn.Module.__init__(self)
         shape = self.shape
-        # Parameters of this module, not of children: ZeRO-3 then holds them for the whole pass.
+        # The embeddings belong to this module, not to children, so that ZeRO-3 keeps them gathered
+        # for the whole pass.
         self.embedding = nn.Parameter(torch.randn(shape.inputs, self.width) * self.embedding_std)
         if self.positions == "learned":
             table = torch.randn(shape.context, self.width) * self.embedding_std
@@ -155,7 +159,8 @@ class Transformer(Model):
         hidden = self.mlp_width or 4 * self.width
         mlp = {"none": 0, "relu": hidden, "swiglu": 4 * hidden}.get(self.mlp, 2 * hidden)
         # Each sublayer keeps its input, and its norm's; attention adds queries, keys, values and z.
-        kept_inputs = (1 + (self.mlp != "none")) * (1 + (self.norm != "none"))
+        sublayers = 1 if self.mlp == "none" else 2
+        kept_inputs = sublayers if self.norm == "none" else 2 * sublayers
         layer = (kept_inputs + 3) * self.width + mlp
         # A CPU's fused kernel has no dropout, and no gradient for a bias, so patterns are kept.
         trains_bias = self.positions in ("offset_bias", "relative_keys")
@@ -167,7 +172,7 @@ class Transformer(Model):
         readout = 6 * self.width * self.shape.outputs
         if self.shape.root:  # its head is applied once a window
             return super().flops_per_token() - readout * (self.shape.context - 1)
-        return super().flops_per_token() + readout * self.tied
+        return super().flops_per_token() + (readout if self.tied else 0)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Weight decay applies to the matrices of linear maps alone."""

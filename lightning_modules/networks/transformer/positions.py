@@ -5,7 +5,10 @@ from torch import Tensor
 
 
 def angles(length: int, width: int, base: float, device: torch.device) -> Tensor:
-    """[position, width / 2], in float32: bf16 cannot tell large positions apart."""
+    """The angle of each position at each frequency, [position, width / 2].
+
+    It is computed in float32, because bf16 cannot distinguish large positions.
+    """
     frequencies = 1.0 / base ** (torch.arange(0, width, 2, device=device).float() / width)
     return torch.arange(length, device=device).float()[:, None] * frequencies
 
@@ -17,7 +20,7 @@ def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
 
 
 def rotate(vectors: Tensor, base: float) -> Tensor:
-    """Rotary positions on [..., position, head width], pairing column i with i + width / 2."""
+    """Apply rotary positions to [..., position, head width]; column i pairs with i + width / 2."""
     angle = angles(vectors.shape[-2], vectors.shape[-1], base, vectors.device)
     cos, sin = angle.cos().to(vectors.dtype), angle.sin().to(vectors.dtype)
     first, second = vectors.chunk(2, dim=-1)
@@ -27,7 +30,7 @@ def rotate(vectors: Tensor, base: float) -> Tensor:
 def offsets(length: int, context: int, causal: bool, device: torch.device) -> Tensor:
     """The row of an offset table for each [query, key].
 
-    Row d serves a key d places back. Keys ahead count from the table's end, as negative indices
+    Row d is for a key d positions back. Keys ahead count from the table's end, as negative indices
     do; a causal table has no rows for them.
     """
     position = torch.arange(length, device=device)

@@ -13,16 +13,16 @@ from emergence.lightning_modules import Transformer
 
 @dataclass(eq=False, repr=False)
 class Scripted(Transformer):
-    """Predicts whatever its `laws` give for the tokens."""
+    """Predicts whatever its `distributions` give for the tokens."""
 
     def forward(self, tokens):
-        return torch.as_tensor(self.laws(tokens.numpy())).log()
+        return torch.as_tensor(self.distributions(tokens.numpy())).log()
 
 
-def measure(grammar, laws, **settings):
+def measure(grammar, distributions, **settings):
     stream = Stream(grammar)
     model = Scripted(stream.shape, layers=1, width=8, heads=1)
-    model.laws = laws
+    model.distributions = distributions
     return evaluate(Acceptance(**settings), stream, model)
 
 

@@ -51,15 +51,18 @@ class Coins(Language):
 
     def oracles(self, objective="next_token"):
         def laplace(examples):
-            return law((examples.inputs.cumsum(1) + 1) / (np.arange(self.context) + 3))
+            return distribution((examples.inputs.cumsum(1) + 1) / (np.arange(self.context) + 3))
 
-        return {"fair": lambda examples: law(0.5 + 0 * examples.inputs), "laplace": laplace}
+        return {
+            "fair": lambda examples: distribution(0.5 + 0 * examples.inputs),
+            "laplace": laplace,
+        }
 
     def informed_oracles(self, objective="next_token"):
-        return {"true": lambda e: law(e.windows.latents["bias"][:, None] + 0 * e.inputs)}
+        return {"true": lambda e: distribution(e.windows.latents["bias"][:, None] + 0 * e.inputs)}
 
 
-def law(heads):
+def distribution(heads):
     return np.stack([1 - heads, heads], axis=-1)
 
 

@@ -107,7 +107,7 @@ def test_spearman_averages_the_lengths_from_five_words_where_there_are_any(longe
     metric = StructuralProbe(sentences=120, steps=1, longest=longest)
     summary = evaluate(metric, PAPER, network(PAPER))
     by_length = {length: [] for length in lengths}
-    for sentence in metric._scored:
+    for sentence in metric._test_sentences:
         places, gold = np.arange(len(sentence)), distances.dependency_distances(sentence.heads)
         by_length.get(len(sentence), []).extend(
             spearmanr(abs(places - word), gold[word]).statistic for word in places
@@ -145,7 +145,7 @@ def test_the_score_does_not_depend_on_the_scale_of_the_activations():
 def test_layers_fitted_in_groups_score_as_when_fitted_together(monkeypatch):
     settings, model = {"sentences": 60, "steps": 10}, network(PAPER, layers=3)
     together = evaluate(StructuralProbe(**settings), PAPER, model)
-    monkeypatch.setattr(structural_probe, "MAX_HELD", 300_000)
+    monkeypatch.setattr(structural_probe, "MAX_FLOATS", 300_000)
     metric = StructuralProbe(**settings, layers=[2, 0], chunk=7)
     apart = evaluate(metric, PAPER, model)
     assert metric._groups == [[0], [2]]

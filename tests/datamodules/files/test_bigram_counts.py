@@ -21,7 +21,7 @@ def count(tmp_path, content, most=10):
     ],
 )
 def test_counts_do_not_depend_on_how_the_text_was_saved(tmp_path, content, monkeypatch):
-    monkeypatch.setattr(bigram_counts, "PIECE", 2)
+    monkeypatch.setattr(bigram_counts, "CHUNK_WORDS", 2)
     assert count(tmp_path, content) == (["a", "b", "é"], [[1, 1, 1], [2, 0, 0], [0, 1, 0]])
 
 

@@ -43,9 +43,9 @@ def test_a_public_grammar_has_its_known_length_and_an_oracle_that_sums_to_one(sh
     grammar = Grammar.from_file(shared / "grammars" / name, context=400)
     assert (round(grammar.mean_length, 6), len(grammar.terminals)) == PUBLIC[name]
     tokens = grammar.draw(0, np.arange(2)).tokens
-    laws = grammar.parser.windows(tokens)
-    np.testing.assert_allclose(laws.sum(-1), 1, atol=1e-12)
-    assert np.take_along_axis(laws[:, :-1], tokens[:, 1:, None], -1).all()
+    distributions = grammar.parser.windows(tokens)
+    np.testing.assert_allclose(distributions.sum(-1), 1, atol=1e-12)
+    assert np.take_along_axis(distributions[:, :-1], tokens[:, 1:, None], -1).all()
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_allen_zhu_children_are_positions_and_tokens_are_ids(load):
         ("g.json", json.dumps({"all": LEVELS, "multi_vocab": 3}), "multi_vocab"),
         ("g.json", json.dumps({"all": LEVELS[:2]}), r"all\[1\]\[0\] is in the last level"),
         ("g.json", json.dumps({"all": LEVELS}).replace("[1, 1]", "[1, -1]"), "0 to 1"),
-        ("g.json", json.dumps({"all": LEVELS}).replace("8", "7"), "of its own"),
+        ("g.json", json.dumps({"all": LEVELS}).replace("8", "7"), 'has no unique "id"'),
     ],
 )
 def test_a_malformed_file_is_refused_with_its_line_and_a_remedy(load, name, content, message):
@@ -191,6 +191,6 @@ def test_a_mutated_file_gives_a_working_grammar_or_a_clear_error(load, request, 
             assert re.fullmatch(rf".*{name}(:\d+)?: .+; .+", str(error)), seed
             continue
         tokens = grammar.draw(0, np.arange(1)).tokens
-        for laws in grammar.parser.windows(tokens), grammar.bigram.after(tokens):
-            assert np.abs(laws.sum(-1) - 1).max() < 1e-9, seed
+        for distributions in grammar.parser.windows(tokens), grammar.bigram.after(tokens):
+            assert np.abs(distributions.sum(-1) - 1).max() < 1e-9, seed
         assert 0 < grammar.mean_length < math.inf

@@ -41,7 +41,7 @@ def test_a_tree_at_the_nesting_limit_is_read(load):
     ("text", "message"),
     [
         ("(S (N a))\n(S (N a)\n(S (N b))", ":2: this tree is never closed; add 1 more"),
-        ("(S (N a))\n(S (N a)))", r":2: '\)' stands outside any tree"),
+        ("(S (N a))\n(S (N a)))", r":2: '\)' is outside any tree"),
         ("( (S (N a))\n( (S (N b)))", ":2: a bracket with no label inside the tree of line 1"),
         ("(S (N a) (-RRB- )))", "-LRB- or -RRB-"),
         pytest.param("(A " * (MAX_NESTING + 1), "over the limit of 1,000", id="nested"),

@@ -27,7 +27,11 @@ def test_a_prompt_shows_the_chosen_answers_and_stops_before_the_answers_space(tm
 @pytest.mark.parametrize(
     ("pairs", "template", "message"),
     [
-        ("cat\tdog\ncat\tsaw\n", "{input}: {output}.", r"a\.tsv:2: the input 'cat' came before"),
+        (
+            "cat\tdog\ncat\tsaw\n",
+            "{input}: {output}.",
+            r"a\.tsv:2: the input 'cat' is listed twice",
+        ),
         ("c\tat\n", "{input}{output}.", r"a\.tsv:1: the answer 'at' does not begin with a token"),
     ],
 )

@@ -31,18 +31,22 @@ def as_text(rules):
 
 
 def beginnings(rules, most):
-    """The law of a sentence cut at `most` words, by iterating the rules on all such strings."""
+    """The distribution of the first `most` words, by iterating the rules on all such strings."""
     strings = ["".join(s) for n in range(most + 1) for s in itertools.product(WORDS, repeat=n)]
     joined = np.array([strings.index((a + b)[:most]) for a in strings for b in strings])
     unit = np.eye(len(strings))
-    laws = {word: unit[strings.index(word)] for word in WORDS} | dict.fromkeys(rules, 0 * unit[0])
-    while laws["S"].sum() < 1 - 1e-13:
+    distributions = {word: unit[strings.index(word)] for word in WORDS} | dict.fromkeys(
+        rules, 0 * unit[0]
+    )
+    while distributions["S"].sum() < 1 - 1e-13:
         for left, alternatives in rules.items():
             total = 0
             for right, p in alternatives:
-                law = unit[0]
+                distribution = unit[0]
                 for symbol in right:
-                    law = np.bincount(joined, np.outer(law, laws[symbol]).ravel())
-                total = total + p * law
-            laws[left] = total
-    return dict(zip(strings, laws["S"], strict=True))
+                    distribution = np.bincount(
+                        joined, np.outer(distribution, distributions[symbol]).ravel()
+                    )
+                total = total + p * distribution
+            distributions[left] = total
+    return dict(zip(strings, distributions["S"], strict=True))

@@ -27,15 +27,17 @@ def test_probabilities_are_the_golden_ones(load, case):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_grammars_agree_with_enumeration_zeros_included(load, seed):
     rules = random_rules(seed)
-    grammar, law = load(as_text(rules)), beginnings(rules, 5)
+    grammar, distribution = load(as_text(rules)), beginnings(rules, 5)
 
     def prefix(words):
-        return sum(chance for string, chance in law.items() if string.startswith(words))
+        return sum(chance for string, chance in distribution.items() if string.startswith(words))
 
-    for words in (string for string in law if len(string) < 5):
-        assert grammar.probability(list(words)) == pytest.approx(law[words], rel=1e-8, abs=0)
+    for words in (string for string in distribution if len(string) < 5):
+        assert grammar.probability(list(words)) == pytest.approx(
+            distribution[words], rel=1e-8, abs=0
+        )
         if prefix(words) > 1e-5:
-            masses = {word: prefix(words + word) for word in WORDS} | {"<eos>": law[words]}
+            masses = {word: prefix(words + word) for word in WORDS} | {"<eos>": distribution[words]}
             expected = {token: mass / prefix(words) for token, mass in masses.items() if mass}
             assert grammar.next_token(list(words)) == pytest.approx(expected, abs=1e-8)
 
@@ -57,9 +59,13 @@ def test_a_long_sentence_does_not_underflow(load):
 def test_a_window_starts_afresh_after_each_end_token(load):
     grammar = load("S -> 'a' 'b' [0.6] | 'b' [0.3] | [0.1]")
     first, after_a, ended = [0.6, 0.3, 0.1], [0, 1, 0], [0, 0, 1]
-    laws = grammar.parser.windows(np.array([[0, 1, 2, 2, 1, 2, 0], [2, 0, 0, 1, 2, 1, 2]]))
-    np.testing.assert_allclose(laws[0], [after_a, ended, first, first, ended, first, after_a])
-    np.testing.assert_allclose(laws[1], [first, after_a, [0] * 3, [0] * 3, first, ended, first])
+    distributions = grammar.parser.windows(np.array([[0, 1, 2, 2, 1, 2, 0], [2, 0, 0, 1, 2, 1, 2]]))
+    np.testing.assert_allclose(
+        distributions[0], [after_a, ended, first, first, ended, first, after_a]
+    )
+    np.testing.assert_allclose(
+        distributions[1], [first, after_a, [0] * 3, [0] * 3, first, ended, first]
+    )
 
 
 def test_impossible_words_have_probability_zero_and_no_next_token(load):

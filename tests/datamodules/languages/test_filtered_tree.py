@@ -65,12 +65,12 @@ def test_posteriors_match_the_golden_file(level):
 @pytest.mark.parametrize("level", range(4))
 def test_averages_over_all_sequences_match_the_golden_file(level):
     tree, full, leaves = golden_tree(level), golden_tree(0), np.indices([4] * 8).reshape(8, -1).T
-    logs, masked = tree.log_probability(leaves), tree.masked_posterior(leaves)
+    log_probs, masked = tree.log_probability(leaves), tree.masked_posterior(leaves)
     divergence = rel_entr(full.masked_posterior(leaves), masked).sum(-1).mean(-1)
     found = {
-        "sequence_entropy": -np.exp(logs) @ logs,
-        "root_accuracy": np.exp(logs) @ tree.root_posterior(leaves).max(-1),
-        "masked_accuracy": np.exp(logs) @ masked.max(-1).mean(-1),
+        "sequence_entropy": -np.exp(log_probs) @ log_probs,
+        "root_accuracy": np.exp(log_probs) @ tree.root_posterior(leaves).max(-1),
+        "masked_accuracy": np.exp(log_probs) @ masked.max(-1).mean(-1),
         "masked_kl_from_level_0": np.exp(full.log_probability(leaves)) @ divergence,
     }
     for name, value in found.items():
@@ -168,7 +168,7 @@ def test_the_leaves_of_a_full_tree_fix_its_root_and_none_leave_it_uniform(depth)
 
 
 @pytest.mark.parametrize("level", range(1, 5))
-def test_the_first_block_keeps_its_unfiltered_law(level):
+def test_the_first_block_keeps_its_unfiltered_distribution(level):
     full, filtered = FilteredTree(seed=2), FilteredTree(seed=2, filtering=level)
     leaves, block = filtered.draw(0, np.arange(30)).tokens, 2 ** (4 - level)
     difference = np.abs(full.next_token_posterior(leaves) - filtered.next_token_posterior(leaves))
@@ -207,8 +207,8 @@ def test_a_drawn_grammar_deals_each_pair_to_one_parent_with_lognormal_weights():
     transitions = FilteredTree(symbols=40, sigma=1.5, seed=3).tables["transitions"]
     assert ((transitions > 0).sum(0) == 1).all() and ((transitions > 0).sum((1, 2)) == 40).all()
     assert_exact(transitions.sum((1, 2)), 1)
-    logs = np.log(transitions[transitions > 0]).reshape(40, 40)
-    assert np.sqrt(logs.var(1, ddof=1).mean()) == pytest.approx(1.5, abs=0.1)
+    log_weights = np.log(transitions[transitions > 0]).reshape(40, 40)
+    assert np.sqrt(log_weights.var(1, ddof=1).mean()) == pytest.approx(1.5, abs=0.1)
 
 
 def test_the_seed_alone_sets_the_grammar_and_the_index_alone_the_sample():
@@ -254,7 +254,7 @@ def test_the_gold_tree_hangs_the_filtered_level_from_the_root(level, leaf_depth,
         ({"transitions": np.eye(2)}, "not of shape"),
         ({"transitions": np.ones((2, 2, 2))}, "parent 0 sum to 4"),
         ({"transitions": [[[2, -1], [0, 0]]] * 2}, "none negative"),
-        ({"transitions": "reference", "sigma": 2.0}, "shape a drawn grammar"),
+        ({"transitions": "reference", "sigma": 2.0}, "apply only to a random grammar"),
     ],
 )
 def test_bad_settings_are_refused(settings, message):

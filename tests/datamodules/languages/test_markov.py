@@ -35,13 +35,13 @@ def test_strategies_match_a_search_of_each_prefix():
     drawn = examples(language, 4)
     for back, name in enumerate(["unigram", "bigram", "trigram", "4gram"]):
         found = language.oracles()[name](drawn)
-        for window, laws in zip(drawn.inputs.tolist(), found, strict=True):
-            for last, law in enumerate(laws):
+        for window, distributions in zip(drawn.inputs.tolist(), found, strict=True):
+            for last, distribution in enumerate(distributions):
                 counts = np.full(2, 0.3)
                 for place in range(back, last + 1):
                     if window[place - back : place] == window[last + 1 - back : last + 1]:
                         counts[window[place]] += 1
-                assert law == pytest.approx(counts / counts.sum())
+                assert distribution == pytest.approx(counts / counts.sum())
 
 
 @pytest.mark.parametrize(

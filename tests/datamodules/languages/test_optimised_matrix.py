@@ -19,16 +19,16 @@ def zipf(words):
 def by_definition(logits, targets):
     """The paper's objective with every pair of rows formed, and its terms."""
     words, transitions = len(logits), logits.softmax(1)
-    law = torch.full((words,), 1 / words, dtype=logits.dtype)
+    distribution = torch.full((words,), 1 / words, dtype=logits.dtype)
     for _ in range(50):
-        law = law @ transitions
+        distribution = distribution @ transitions
     wanted = torch.tensor(targets.marginal).sort().values
     cosines = torch.cosine_similarity(transitions[:, None], transitions[None], dim=-1)
     category = torch.arange(words) // (words // targets.categories)
     same = category[:, None] == category
     terms = {
-        "marginal_kl": (wanted * (wanted / law.sort().values).log()).sum(),
-        "entropy": -law @ (transitions * transitions.log2()).sum(1),
+        "marginal_kl": (wanted * (wanted / distribution.sort().values).log()).sum(),
+        "entropy": -distribution @ (transitions * transitions.log2()).sum(1),
         "peak": transitions.amax(1).mean(),
         "within": cosines[same & ~torch.eye(words, dtype=torch.bool)].mean(),
         "between": cosines[~same].mean(),

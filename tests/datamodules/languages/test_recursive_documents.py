@@ -70,12 +70,14 @@ def test_grammar_oracle_equals_enumeration_of_all_sentences():
             following[tuple(ids[:end])][token] += p
     language = RecursiveDocuments(context=80, recursion=0.3, **ONE_WORD_A_CLASS)
     examples = Stream(language).examples("test", np.arange(60))
-    for tokens, laws in zip(examples.inputs, language.oracles()["grammar"](examples), strict=True):
+    for tokens, distributions in zip(
+        examples.inputs, language.oracles()["grammar"](examples), strict=True
+    ):
         prefix, expected = (), []
         for token in tokens:
             prefix = () if token == 4 else (*prefix, token)
             expected.append(following[prefix] / following[prefix].sum())
-        np.testing.assert_allclose(laws, expected, atol=1e-12)
+        np.testing.assert_allclose(distributions, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("word_order", [True, False])

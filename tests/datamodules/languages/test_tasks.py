@@ -33,14 +33,14 @@ def test_posterior_equals_enumeration_of_all_documents(noise):
         for end, token in enumerate(ids):
             following[tuple(ids[:end])][token] += p
     examples = Stream(language).examples("test", np.arange(40))
-    for tokens, laws in zip(
+    for tokens, distributions in zip(
         examples.inputs, language.oracles()["posterior"](examples), strict=True
     ):
         prefix, expected = (), []
         for token in tokens:
             prefix = () if token == 8 else (*prefix, token)
             expected.append(following[prefix] / following[prefix].sum())
-        np.testing.assert_allclose(laws, expected, atol=1e-12)
+        np.testing.assert_allclose(distributions, expected, atol=1e-12)
 
 
 def test_oracles_are_calibrated_and_come_in_order_of_loss():

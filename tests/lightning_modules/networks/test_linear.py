@@ -9,11 +9,11 @@ from emergence.lightning_modules.networks.transformer.linear import Linear
 @pytest.mark.parametrize("bias", [True, False])
 def test_training_gives_the_values_and_gradients_of_a_plain_product(rows, convolves, bias):
     with seeded(0), torch.profiler.profile() as profile:
-        layer, stream = Linear(128, 192, bias), torch.randn(8, rows, 128, requires_grad=True)
-        ours, pull = layer(stream), torch.randn(8, rows, 192)
-    theirs = torch.nn.functional.linear(stream, layer.weight, layer.bias)
+        layer, residual = Linear(128, 192, bias), torch.randn(8, rows, 128, requires_grad=True)
+        ours, pull = layer(residual), torch.randn(8, rows, 192)
+    theirs = torch.nn.functional.linear(residual, layer.weight, layer.bias)
     found = [
-        (each, *torch.autograd.grad(each, [stream, *layer.parameters()], pull))
+        (each, *torch.autograd.grad(each, [residual, *layer.parameters()], pull))
         for each in (ours, theirs)
     ]
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-5)

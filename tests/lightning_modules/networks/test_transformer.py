@@ -80,12 +80,14 @@ def test_sites_add_up_to_the_logits(norm):
     trace = model.run(TOKENS, read=model.sites)
     heads = torch.einsum("bthd,hdw->btw", trace["z", 1], model.output_projection(1))
     torch.testing.assert_close(heads + model.blocks[1].attention.out.bias, trace["attn_out", 1])
-    stream = trace["resid_pre", 0] + trace["attn_out"].sum(1) + trace["mlp_out"].sum(1)
+    residual = trace["resid_pre", 0] + trace["attn_out"].sum(1) + trace["mlp_out"].sum(1)
     last = model.final_norm()
-    stream = stream - last.centred * stream.mean(-1, keepdim=True)
-    stream = last.gain * stream / (stream.square().mean(-1, keepdim=True) + last.epsilon).sqrt()
-    stream = stream if last.bias is None else stream + last.bias
-    torch.testing.assert_close(stream @ model.unembedding().T, trace.logits)
+    residual = residual - last.centred * residual.mean(-1, keepdim=True)
+    residual = (
+        last.gain * residual / (residual.square().mean(-1, keepdim=True) + last.epsilon).sqrt()
+    )
+    residual = residual if last.bias is None else residual + last.bias
+    torch.testing.assert_close(residual @ model.unembedding().T, trace.logits)
 
 
 @pytest.mark.parametrize("site", make().sites)

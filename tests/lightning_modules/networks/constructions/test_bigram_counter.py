@@ -11,7 +11,7 @@ SHAPE = Shape(3, 3, 9)
 
 
 @pytest.mark.parametrize(
-    ("tokens", "smoothing", "law"),
+    ("tokens", "smoothing", "distribution"),
     [
         ([0, 1, 2, 1, 0, 1, 1, 2, 1], 0, [1 / 4, 1 / 4, 1 / 2]),
         ([0, 1, 2, 1, 0, 1, 1, 2, 1], 1, [2 / 7, 2 / 7, 3 / 7]),
@@ -20,17 +20,19 @@ SHAPE = Shape(3, 3, 9)
         ([0, 1, 1, 2], 0, [1 / 4, 1 / 2, 1 / 4]),
     ],
 )
-def test_both_constructions_match_worked_examples(tokens, smoothing, law):
+def test_both_constructions_match_worked_examples(tokens, smoothing, distribution):
     logits = BigramCounter(SHAPE, smoothing)(torch.tensor([tokens]))
-    assert logits[0, -1].exp().tolist() == pytest.approx(law, abs=1e-5)
+    assert logits[0, -1].exp().tolist() == pytest.approx(distribution, abs=1e-5)
 
 
 @pytest.mark.parametrize("alpha", [1.0, 0.2])
 def test_it_is_the_bigram_strategy_at_every_position(alpha):
     stream = Stream(Markov(symbols=4, alpha=alpha))
     examples = stream.examples("test", np.arange(8))
-    laws = BigramCounter(stream.shape, alpha)(torch.tensor(examples.inputs)).exp().detach()
-    np.testing.assert_allclose(laws, stream.language.oracles()["bigram"](examples), atol=2e-5)
+    distributions = BigramCounter(stream.shape, alpha)(torch.tensor(examples.inputs)).exp().detach()
+    np.testing.assert_allclose(
+        distributions, stream.language.oracles()["bigram"](examples), atol=2e-5
+    )
 
 
 class Strategy(BigramCounter):
