@@ -9,6 +9,11 @@ WORDS = [*SPECIAL, *LETTERS, *(f"##{letter}" for letter in LETTERS), "the", "cat
 
 _SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
 _WIDE = {**_SIZES, "intermediate_size": 24}
+_GROUPED = {**_WIDE, "num_key_value_heads": 2}
+_GEMMA = {**_GROUPED, "head_dim": 6, "rms_norm_eps": 0.01}
+# The window is shorter than the tests' inputs. Qwen has it in layer 1, and Gemma in layer 0.
+_WINDOW = {"sliding_window": 4}
+_QWEN = {**_GROUPED, **_WINDOW, "use_sliding_window": True, "max_window_layers": 1}
 CONFIGS = {
     "gpt2": {"model_type": "gpt2", **_SIZES},
     "gpt2_scaled": {"model_type": "gpt2", **_SIZES, "scale_attn_by_inverse_layer_idx": True},
@@ -22,7 +27,29 @@ CONFIGS = {
     "llama": {"model_type": "llama", **_WIDE, "num_key_value_heads": 2, "head_dim": 6},
     "olmo": {"model_type": "olmo", **_WIDE, "clip_qkv": 1.0},
     "bert": {"model_type": "bert", **_WIDE},
+    "mistral": {"model_type": "mistral", **_GROUPED, **_WINDOW},
+    "qwen2": {"model_type": "qwen2", **_QWEN},
+    "qwen3": {"model_type": "qwen3", **_QWEN, "head_dim": 6, "tie_word_embeddings": True},
+    "olmo2": {"model_type": "olmo2", **_GROUPED, "rms_norm_eps": 0.01},
+    "gemma": {"model_type": "gemma", **_GEMMA},
+    "gemma2": {
+        "model_type": "gemma2",
+        **_GEMMA,
+        **_WINDOW,
+        "query_pre_attn_scalar": 3,
+        "attn_logit_softcapping": 1.5,
+        "final_logit_softcapping": 2.0,
+    },
+    "gemma3_text": {
+        "model_type": "gemma3_text",
+        **_GEMMA,
+        **_WINDOW,
+        "query_pre_attn_scalar": 3,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+    "roberta": {"model_type": "roberta", **_WIDE},
 }
+MASKED = ("bert", "roberta")
 
 
 def save_tokenizer(folder, bert=False):
@@ -52,7 +79,7 @@ def save_tiny(folder, name, seed=0):
     config = transformers.AutoConfig.for_model(
         **CONFIGS[name], **ends, vocab_size=len(WORDS), max_position_embeddings=64
     )
-    bert = name == "bert"
+    bert = name in MASKED
     auto = transformers.AutoModelForMaskedLM if bert else transformers.AutoModelForCausalLM
     model = auto.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
     # Norms and biases too, or a test could not tell whether they are applied.

@@ -1,1 +1,1 @@
-"""Hugging Face models: the adapter in, and the export out."""
+"""Load Hugging Face models as our `Model`, and export our models to transformers."""

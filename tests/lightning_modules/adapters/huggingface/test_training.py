@@ -4,11 +4,13 @@ import shutil
 import pytest
 import torch
 
+from emergence.commands import export
 from emergence.lightning_modules import load_model
+from emergence.lightning_modules.adapters.huggingface.families import FAMILIES
 from tests.runs import Job, assert_close, assert_identical, fit, needs_deepspeed
-from tests.tiny_hub import CONFIGS, save_tiny
+from tests.tiny_hub import CONFIGS, MASKED, save_tiny
 
-pytest.importorskip("transformers")
+transformers = pytest.importorskip("transformers")
 
 
 def from_scratch(name, **more):
@@ -16,14 +18,22 @@ def from_scratch(name, **more):
         "--model.network=HuggingFace",
         f"--model.network.config={json.dumps(CONFIGS[name] | more)}",
     ]
-    return network + ["--data.objective=masked", "--data.masks=4"] * (name == "bert")
+    return network + ["--data.objective=masked", "--data.masks=4"] * (name in MASKED)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "gpt_neox", "llama", "olmo", "bert"])
-def test_each_family_learns_from_scratch(tmp_path, name):
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_family_learns_from_scratch_and_transformers_loads_its_export(tmp_path, name):
     adam = ["--model.optimizer=AdamW", "--model.optimizer.lr=0.02"]
-    loss = fit(tmp_path / "run", *from_scratch(name), *adam).table.curves()["validation/loss"]
+    run = fit(tmp_path / "run", *from_scratch(name), *adam)
+    loss = run.table.curves()["validation/loss"]
     assert loss[12] < loss[0] - 0.1
+    export.main([str(run.path), str(tmp_path / "exported")])
+    ours = load_model(run.path)
+    auto = transformers.AutoModelForCausalLM if ours.causal else transformers.AutoModelForMaskedLM
+    theirs = auto.from_pretrained(tmp_path / "exported", attn_implementation="eager")
+    tokens = torch.arange(ours.shape.context)[None] % ours.shape.inputs
+    for logits in (theirs(tokens).logits, load_model(tmp_path / "exported")(tokens)):
+        torch.testing.assert_close(logits[..., : ours.shape.outputs], ours(tokens))
 
 
 def test_training_starts_from_the_weights_and_resumes_with_dropout_on(tmp_path):
