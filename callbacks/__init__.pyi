@@ -1,4 +1,5 @@
 from .analysis import Analysis as Analysis
+from .analysis import Schedule as Schedule
 from .measuring.measurement import evaluate as evaluate
 from .measuring.metric import Metric as Metric
 from .measuring.metric import Summary as Summary
@@ -19,3 +20,4 @@ from .metrics.structural_probe import StructuralProbe as StructuralProbe
 from .metrics.tree_projection import TreeProjection as TreeProjection
 from .metrics.valid_mass import ValidMass as ValidMass
 from .metrics.validation import Validation as Validation
+from .stop_after import StopAfter as StopAfter

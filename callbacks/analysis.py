@@ -1,93 +1,288 @@
-"""The one analysis callback: it takes snapshots, and shares each metric's work among the ranks."""
+"""The callback that measures a model as it trains, in any Trainer."""
 
-import copy
-from collections.abc import Mapping
-from typing import Any, cast
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Timer
+from torch import Tensor
 
-from emergence.callbacks.context import RunContext, ends_step
 from emergence.callbacks.measuring.measurement import Measurement, prepare_metrics
 from emergence.callbacks.measuring.metric import Metric
-from emergence.core import signals
+from emergence.callbacks.measuring.recording import Recording
+from emergence.callbacks.measuring.replica import find_data, find_network, replicate
+from emergence.core.lightning_internals import may_save_at
+from emergence.core.monitoring import (
+    callbacks_of,
+    log_figures,
+    log_values,
+    monitored_groups,
+    show_to_monitors,
+    wake_monitors,
+)
+from emergence.core.ranks import Ranks
 from emergence.datamodules.stream import Stream
-from emergence.lightning_modules.loading import save_snapshot
+from emergence.errors import require
+from emergence.lightning_modules.language_model import LanguageModel
+from emergence.lightning_modules.loading import load_weights, save_snapshot
 from emergence.lightning_modules.model import Model
-from emergence.lightning_modules.zero import Zero
-from emergence.onsets import Mechanism, Stages
+from emergence.lightning_modules.zero import full_weights
+from emergence.onsets import Mechanism, Stages, find_onsets
+from emergence.run.folder import RunFolder
+from emergence.run.outcome import Outcome
+from emergence.run.schedule import Schedule as Schedule
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Analysis(Callback):
-    """Measures a plain replica of the weights, so that it cannot change what is trained.
+    """Measures metrics on a schedule, on a copy of the weights, with the ranks sharing the work.
+
+    Scores, nulls and standard errors go to every logger and to `trainer.callback_metrics`.
 
     Args:
-        context: The run.
-        metrics: By the names under which they log.
-        stream: The data.
-        network: The model, before any strategy has wrapped or sharded it.
+        metrics: The metrics, by the names under which they log.
+        data: What to measure on; by default, the trainer's `Corpus`.
+        model: What to measure; by default, the `Model` that the LightningModule holds.
+        schedule: When to measure.
+        run_dir: Also keep a run folder here, with snapshots, for `analyze` and `report`.
+
+    Attributes:
+        curves: Each logged name's value at each scheduled step so far, on every rank.
+        rules: The onsets that the metrics ask for, once they have been prepared.
+        outcome: What has ended training. Other callbacks may set it.
+        ranks: The ranks, for other callbacks that must agree on something.
+        recording: The open run folder, on rank 0. Whoever sets it before training also closes it.
+        last_step: The step at which all metrics are measured, if not `trainer.max_steps`.
+        evaluated_step: The step of the latest evaluation.
     """
 
     def __init__(
-        self, context: RunContext, metrics: Mapping[str, Metric], stream: Stream, network: Model
+        self,
+        metrics: Mapping[str, Metric],
+        data: Stream | None = None,
+        model: Model | None = None,
+        schedule: Schedule | None = None,
+        run_dir: str | Path | None = None,
     ) -> None:
-        self.context = context
-        self._places = {step: place for place, step in enumerate(context.steps)}
-        self._replica = copy.deepcopy(network).eval().requires_grad_(False) if metrics else network
-        self._measurements = prepare_metrics(metrics, stream, self._replica)
+        require(
+            isinstance(metrics, Mapping) and all(isinstance(m, Metric) for m in metrics.values()),
+            'give the metrics by name, such as Analysis({"induction": Induction()})',
+        )
+        self.metrics, self.data, self.model = dict(metrics), data, model
+        self.schedule, self.run_dir = schedule or Schedule(), run_dir
+        self.curves: dict[str, dict[int, float]] = defaultdict(dict)
+        self.rules: list[Mechanism | Stages] = []
+        self.outcome, self.ranks = Outcome(), Ranks()
+        self.recording: Recording | None = None
+        self.last_step: int | None = None
+        self.evaluated_step: int | None = None
+        self._measurements: dict[str, Measurement] = {}
+        self._prepared_for: tuple[int, int] | None = None
+        self._tokens_per_step = 0
 
-    def due(self, step: int) -> list[str]:
-        """The metrics that are measured at this step."""
-        if step not in self._places:
-            return []
-        last, place = step == self.context.steps[-1], self._places[step]
-        measurements = self._measurements.items()
-        return [name for name, each in measurements if last or place % each.metric.stride == 0]
+    def onsets(self) -> "pd.DataFrame":
+        """Each mechanism's onset so far: the columns `mechanism`, `step` and `status`."""
+        from emergence.run.results import onsets_table
 
-    def onset_rules(self) -> list[Mechanism | Stages]:
-        """What the metrics want timed, under the names that they log."""
-        measurements = self._measurements.items()
-        return [rule.within(name) for name, each in measurements for rule in each.metric.onsets()]
+        return onsets_table(find_onsets(self.rules, self._measured_curves()))
+
+    def values(self) -> "pd.DataFrame":
+        """All scheduled measurements so far, with the columns of `read_metrics` from `step` on."""
+        from emergence.run.results import metrics_table
+
+        return metrics_table(self._measured_curves(), self._tokens_per_step)
+
+    def _measured_curves(self) -> dict[str, dict[int, float]]:
+        require(
+            self._prepared_for,
+            "this Analysis has measured nothing in this process; train with it first, or, if the "
+            "strategy spawns its processes, give it a run_dir and use read_onsets or read_metrics",
+        )
+        return self.curves
+
+    def prepare(self, stream: Stream, network: Model) -> None:
+        """Check the metrics and build their inputs. `setup` calls this if nobody has yet.
+
+        Args:
+            stream: The data.
+            network: The model, before any strategy has wrapped or sharded it.
+        """
+        if self._prepared_for == (id(stream), id(network)):
+            return
+        live = self.metrics if self.schedule.live else {}
+        self._stream, self._network = stream, network
+        self._replica = replicate(network) if live else network
+        self._measurements = prepare_metrics(live, stream, self._replica)
+        self.rules = [rule.within(name) for name in live for rule in live[name].onsets()]
+        self._prepared_for = id(stream), id(network)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        self.context.ranks.connect()
+        if stage in ("fit", "validate"):
+            self.prepare(find_data(trainer, self.data), find_network(trainer, module, self.model))
+            self.ranks.connect()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The curves travel with a checkpoint, unless a run folder keeps them."""
+        return {} if self.recording or self.run_dir else {"curves": dict(self.curves)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.curves = defaultdict(dict, state_dict["curves"])
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._analyse(trainer, cast(Model, module.network))
+        step = self._step = trainer.global_step
+        self._last = self.last_step or trainer.max_steps
+        self.schedule.check_length(self._last)
+        self._tokens_per_step = getattr(trainer.datamodule, "tokens_per_step", 0)  # type: ignore[attr-defined]
+        self._measured_at: dict[str, int] = {}
+        self._recorded_at: dict[str, int] = {}
+        self.outcome, self.evaluated_step = Outcome(), None
+        if self.run_dir is not None:
+            self._open_folder(trainer, self.run_dir)
+        curves, missing = self.curves, {}
+        if self.recording:
+            missing = self.recording.begin(step, self._tokens_per_step, self.rules)
+            curves = self.recording.folder.table.curves()
+        # This step is measured again if it is due. If not, it was only an earlier run's end.
+        earlier = {
+            name: {at: value for at, value in curve.items() if at < step}
+            for name, curve in curves.items()
+            if name.partition("/")[0] in self._measurements
+        }
+        earlier, missing = self.ranks.broadcast((earlier, missing))
+        self.curves = defaultdict(dict, earlier)
+        self._catch_up(trainer, missing)
+        self._analyse(trainer, since=step - 1)
 
-    def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        if ends_step(trainer, batch_idx) and not (self.context.stop or self.context.diverged):
-            self._analyse(trainer, cast(Model, module.network))
+    def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
+        # This early, so that a step's training rows are written before its checkpoint.
+        if self.recording and isinstance(module, LanguageModel) and module.step_log:
+            self.recording.logger.scalars(trainer.global_step + 1, module.step_log)
 
-    def _analyse(self, trainer: Trainer, network: Model) -> None:
-        context, step = self.context, trainer.global_step
-        if step not in self._places:
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        since, self._step = self._step, trainer.global_step
+        if self._step == since or self.outcome.interrupted:
             return
-        strategy, last = trainer.strategy, step == context.steps[-1]
-        weights = (
-            strategy.full_weights(network) if isinstance(strategy, Zero) else network.state_dict()
-        )
-        if context.recorder:
-            save_snapshot(context.folder.snapshot(step), network, weights)
-        if self._measurements:
-            self._replica.to(strategy.root_device).load_state_dict(weights)
-        for name in self.due(step):
-            if not context.stop:
-                self._measure(trainer, name, self._measurements[name])
-        context.ranks.wait()
-        context.finished = last and not context.stop
-        trainer.should_stop |= last or bool(context.stop)
+        measured = self._analyse(trainer, since)
+        if any(may_save_at(each, self._step) for each in callbacks_of(trainer)):
+            self._refresh_monitors(trainer)
+        if self.evaluated_step == self._step and not self.outcome.interrupted:
+            wake_monitors(trainer, [*measured, "train"])
 
-    def _measure(self, trainer: Trainer, name: str, measurement: Measurement) -> None:
-        """A signal ends this early: the checkpoint is already there, and a resume starts here."""
-        context = self.context
-        summary = measurement.share(self._replica, context.ranks)
-        context.stop = context.ranks.highest(signals.received())
-        if summary and context.recorder:
-            if not context.figures:
-                summary.figures = {}
-            context.recorder.summary(trainer.global_step, name, summary)
-            for logger in trainer.loggers:
-                scalars = {f"{name}/{key}": value for key, value in summary.scalars.items()}
-                logger.log_metrics(scalars, trainer.global_step)
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._refresh_monitors(trainer)
+
+    def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.state.fn == "validate":
+            self._load(trainer, full_weights(trainer.strategy, self._network))
+            for name in self._measurements:
+                module.log_dict(self._measure(trainer, name, None), sync_dist=True)
+        elif not trainer.sanity_checking:
+            self._refresh_monitors(trainer)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        timers = (each for each in callbacks_of(trainer) if isinstance(each, Timer))
+        outcome = self.outcome
+        late = outcome.out_of_time or any((each.time_remaining() or 0) < 0 for each in timers)
+        (outcome.out_of_time,) = self.ranks.any(late)
+        if not (outcome.interrupted or outcome.out_of_time or outcome.finished):
+            self._evaluate(trainer, self._measurements)
+        self._close_folder(
+            "stopped" if outcome.out_of_time and not outcome.finished else "finished"
+        )
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
+        self._close_folder("failed" if isinstance(error, Exception) else "stopped")
+
+    def _analyse(self, trainer: Trainer, since: int) -> list[str]:
+        """Measure the metrics that are due after step `since`, and return their names."""
+        step, is_due = trainer.global_step, self.schedule.is_due
+        if not is_due(step, self._last, since=since) or self.outcome.interrupted:
+            return []
+        due = [
+            n for n in self._measurements if is_due(step, self._last, self.metrics[n].stride, since)
+        ]
+        self._evaluate(trainer, due)
+        self.outcome.finished = step == self._last and not self.outcome.interrupted
+        return due
+
+    def _evaluate(self, trainer: Trainer, names: Iterable[str]) -> None:
+        """Take this step's snapshot, and record those of the metrics that are not recorded yet."""
+        step, weights = trainer.global_step, full_weights(trainer.strategy, self._network)
+        if self.recording:
+            save_snapshot(self.recording.folder.snapshot(step), self._network, weights)
+        self._load(trainer, weights)
+        for name in names:
+            if self._recorded_at.get(name) != step and not self.outcome.interrupted:
+                log_values(trainer, step, self._measure(trainer, name, step))
+                self._measured_at[name] = self._recorded_at[name] = step
+        self.evaluated_step = step
+        self.ranks.wait()
+
+    def _catch_up(self, trainer: Trainer, missing: Mapping[int, list[str]]) -> None:
+        """Measure earlier snapshots for the metrics that the run folder lacks there."""
+        folder = self.ranks.broadcast(self.recording and self.recording.folder)
+        for step, names in missing.items():
+            self._load(trainer, load_weights(folder.snapshot(step)))
+            for name in names:
+                if not self.outcome.interrupted:
+                    self._measure(trainer, name, step)
+
+    def _load(self, trainer: Trainer, weights: Mapping[str, Tensor]) -> None:
+        if self._measurements:
+            self._replica.to(trainer.strategy.root_device).load_state_dict(weights)
+
+    def _measure(self, trainer: Trainer, name: str, step: int | None) -> dict[str, float]:
+        """Measure the replica, and record the result at `step` unless that is None.
+
+        A signal ends this early, with no values. The checkpoint is already there, and a resumed
+        run starts with this step's analysis.
+        """
+        summary = self._measurements[name].share(self._replica, self.ranks)
+        self.outcome.signal, _ = self.ranks.agree_on_signal()
+        if self.outcome.signal:
+            return {}
+        if summary and step is not None:
+            if self.recording:
+                self.recording.logger.measurement(step, name, summary, self.schedule.figures)
+            elif self.schedule.figures:
+                log_figures(trainer, step, {f"{name}/{n}": f for n, f in summary.figures.items()})
+        values = self.ranks.broadcast(summary and summary.logged(name))
+        if step is not None:
+            for logged, value in values.items():
+                self.curves[logged][step] = value
+        return values
+
+    def _refresh_monitors(self, trainer: Trainer) -> None:
+        """Measure what a callback monitors, so that it never judges weights by an older score."""
+        step, monitored = trainer.global_step, monitored_groups(trainer)
+        stale = [
+            n for n in self._measurements if n in monitored and self._measured_at.get(n) != step
+        ]
+        if stale and not self.outcome.interrupted:
+            self._load(trainer, full_weights(trainer.strategy, self._network))
+            for name in stale:
+                show_to_monitors(trainer, self._measure(trainer, name, None))
+                self._measured_at[name] = step
+
+    def _open_folder(self, trainer: Trainer, run_dir: str | Path) -> None:
+        weights = full_weights(trainer.strategy, self._network)
+        if trainer.is_global_zero:
+            recording = Recording(RunFolder(run_dir))
+            with ExitStack() as on_refusal:
+                on_refusal.push(recording)
+                recording.claim_for(
+                    trainer, self._network, weights, self._stream, self.schedule, self.metrics
+                )
+                on_refusal.pop_all()
+            self.recording = recording
+
+    def _close_folder(self, status: str) -> None:
+        if self.run_dir is not None and self.recording:
+            recording, self.recording = self.recording, None
+            with recording:
+                recording.folder.update(status=status, step=self._step)

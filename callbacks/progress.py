@@ -8,8 +8,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
-from emergence.callbacks.context import RunContext, ends_step
-from emergence.callbacks.training_log import SPEED
+from emergence.callbacks.throughput import SPEED
 
 LINE_SECONDS = 15.0
 
@@ -18,21 +17,21 @@ class Progress(Callback):
     """Counts optimiser steps, with the latest loss, speed and one headline score.
 
     Args:
-        context: The run.
+        last_step: The step at which the run ends.
         headline: The name of the score to show, if any.
     """
 
-    def __init__(self, context: RunContext, headline: str | None) -> None:
-        self.context, self._bar = context, None
+    def __init__(self, last_step: int, headline: str | None) -> None:
+        self.last_step, self._bar = last_step, None
         self._formats = {"train/loss": "loss {:.3f}", SPEED: "{:,.0f} tokens/s"}
         if headline:
             self._formats[headline] = headline + " {:.3f}"
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._first, self._began = trainer.global_step, time.monotonic()
-        self._printed = self._began
+        self._step, self._printed = self._first, self._began
         if trainer.is_global_zero and sys.stdout.isatty():
-            total = self.context.steps[-1]
+            total = self.last_step
             self._bar = tqdm(
                 total=total, initial=self._first, unit="step", file=sys.stdout, dynamic_ncols=True
             )
@@ -40,13 +39,14 @@ class Progress(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if not (self.context.recorder and ends_step(trainer, batch_idx)):
+        if not trainer.is_global_zero or trainer.global_step == self._step:
             return
-        latest, now = self.context.recorder.latest, time.monotonic()
+        self._step = trainer.global_step
+        latest, now = trainer.callback_metrics, time.monotonic()
         shown = [
             form.format(latest[name]) for name, form in self._formats.items() if name in latest
         ]
-        step, last = trainer.global_step, self.context.steps[-1]
+        step, last = trainer.global_step, self.last_step
         if self._bar is not None:
             self._bar.set_postfix_str(", ".join(shown), refresh=False)
             self._bar.update()

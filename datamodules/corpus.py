@@ -5,20 +5,35 @@ import signal
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import torch
-from lightning import LightningDataModule
-from torch import Tensor
+from lightning import LightningDataModule, Trainer
+from lightning.pytorch.callbacks import BatchSizeFinder, GradientAccumulationScheduler
+from torch import Tensor, distributed
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from emergence.core.monitoring import callbacks_of
 from emergence.core.signals import STOPPING
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.stream import TRAIN, Stream
 from emergence.errors import require, require_at_least
 
 Batch = dict[str, Tensor]
+"""`inputs` and `targets`, [batch, position]; and `prefix` [batch], if the language has one.
+
+In a Trainer, `step_targets` counts the targets in all of this rank's batches of the step.
+"""
+
+VALIDATION_WINDOWS = 256
+"""A validation loop reads this many windows, rounded up to whole global batches."""
+
+
+def global_seed() -> int | None:
+    """The seed that Lightning's `seed_everything` has set, if it has been called."""
+    seed = os.environ.get("PL_GLOBAL_SEED")
+    return None if seed is None else int(seed)
 
 
 @dataclass(eq=False)
@@ -36,8 +51,16 @@ class Corpus(Stream, LightningDataModule):
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
         super().__post_init__()
-        require_at_least(1, batch_size=self.batch_size)
+        self.check_counts(batch_size=self.batch_size)
         require_at_least(0, workers=self.workers)
+        if (seed := global_seed()) is not None:
+            self._take_seed(seed)
+
+    def _take_seed(self, seed: int) -> None:
+        """Use a seed wherever none was given, except in a language that has drawn its grammar."""
+        self.seed = seed if self.seed is None else self.seed
+        if "tables" not in vars(self.language) and getattr(self.language, "seed", 0) is None:
+            self.language.seed = seed  # type: ignore[attr-defined]
 
     @property
     def tokens_per_step(self) -> int:
@@ -54,32 +77,52 @@ class Corpus(Stream, LightningDataModule):
             "or change the number of tasks or trainer.accumulate_grad_batches",
         )
 
-    def train_dataloader(self) -> DataLoader:
-        trainer = self.trainer
-        assert trainer is not None
-        self.check_split(trainer.world_size, trainer.accumulate_grad_batches)
-        steps = Steps(self, trainer.global_step, trainer.global_rank, trainer.world_size)
-        return _Loader(
-            steps,
-            trainer.accumulate_grad_batches,
-            self.workers,
-            pin_memory=trainer.strategy.root_device.type == "cuda",
+    def check_trainer(self, trainer: Trainer) -> None:
+        """Refuse a trainer in which an optimiser step would not be one whole global batch."""
+        for callback in callbacks_of(trainer):
+            require(
+                not isinstance(callback, GradientAccumulationScheduler | BatchSizeFinder),
+                f"{type(callback).__name__} would change the global batch, which data.batch_size "
+                "fixes; remove it, and set accumulate_grad_batches to what fits in memory",
+            )
+        limit, parts = trainer.limit_train_batches, trainer.accumulate_grad_batches
+        self.check_split(trainer.world_size, parts)
+        require(
+            trainer.fast_dev_run or not isinstance(limit, int) or limit % parts == 0,  # type: ignore[attr-defined]
+            f"limit_train_batches is {limit}, so an epoch would end within a step of {parts} "
+            f"accumulated batches; make it a multiple of {parts}",
         )
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and self.trainer is not None:
+            self.check_trainer(self.trainer)
+
+    def train_dataloader(self) -> DataLoader:
+        return _Loader(Steps(self, TRAIN, None), self.trainer, self.workers)
+
+    def val_dataloader(self) -> DataLoader:
+        steps = -(-VALIDATION_WINDOWS // self.batch_size)
+        return _Loader(Steps(self, "validation", steps), self.trainer, 0)
 
 
 class Steps(IterableDataset):
-    """One rank's share of each optimiser step, from `first` on."""
+    """One rank's share of each global batch of a split, up to step `end` if that is given.
 
-    def __init__(self, corpus: Corpus, first: int, rank: int, ranks: int) -> None:
-        self.corpus, self.first, self.rank, self.ranks = corpus, first, rank, ranks
+    Attributes:
+        first: The step that iteration starts from.
+    """
+
+    def __init__(self, corpus: Corpus, split: str, end: int | None) -> None:
+        self.corpus, self.split, self.first, self.end = corpus, split, 0, end
+        self.rank, self.ranks = 0, 1
 
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
         offset, stride = (worker.id, worker.num_workers) if worker else (0, 1)
         share = self.corpus.batch_size // self.ranks
-        for step in count(self.first + offset, stride):
+        for step in islice(count(self.first + offset, stride), self.end):
             first = step * self.corpus.batch_size + self.rank * share
-            examples = self.corpus.examples(TRAIN, np.arange(first, first + share))
+            examples = self.corpus.examples(self.split, np.arange(first, first + share))
             arrays = {"inputs": examples.inputs, "targets": examples.targets}
             if "prefix" in examples.windows.latents:
                 arrays["prefix"] = examples.windows.latents["prefix"]
@@ -89,23 +132,39 @@ class Steps(IterableDataset):
 class _Loader(DataLoader):
     """Cuts each step into the batches to accumulate, and tells each the step's target count."""
 
-    def __init__(self, steps: Steps, parts: int, workers: int, pin_memory: bool) -> None:
+    def __init__(self, steps: Steps, trainer: Trainer | None, workers: int) -> None:
         # Its own generator keeps the loader from drawing a seed out of the global one.
         super().__init__(
             steps,
             batch_size=None,
             num_workers=workers,
             multiprocessing_context="fork" if workers else None,
-            pin_memory=pin_memory,
+            pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
             generator=torch.Generator(),
             worker_init_fn=_leave_stopping_to_the_trainer,
         )
-        self.parts = parts
+        self.steps, self.trainer = steps, trainer
+        self._layout = steps.corpus.batch_size, trainer.accumulate_grad_batches if trainer else 1
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        steps, trainer, corpus = self.steps, self.trainer, self.steps.corpus
+        if distributed.is_initialized() and (trainer is None or trainer.world_size > 1):
+            steps.rank, steps.ranks = distributed.get_rank(), distributed.get_world_size()
+        corpus.check_split(steps.ranks, 1)
+        if trainer is None:
+            yield from super().__iter__()
+            return
+        # Each epoch goes on where the last one ended, so that no window is trained on twice.
+        steps.first = trainer.global_step if steps.split == TRAIN else 0
+        batch_size, parts = self._layout
         for step in super().__iter__():
             targets = (step["targets"] != IGNORED).sum()
-            for part in zip(*(tensor.chunk(self.parts) for tensor in step.values()), strict=True):
+            for part in zip(*(tensor.chunk(parts) for tensor in step.values()), strict=True):
+                require(
+                    (corpus.batch_size, trainer.accumulate_grad_batches) == (batch_size, parts),
+                    "batch_size or accumulate_grad_batches was changed during training, which "
+                    "would change the global batch; remove the callback that does so",
+                )
                 yield {**dict(zip(step, part, strict=True)), "step_targets": targets}
 
 

@@ -1,19 +1,22 @@
 """The contract that every language keeps."""
 
+import difflib
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from emergence.datamodules.examples import Examples, Objective, Windows
-from emergence.errors import require
+from emergence.errors import UserError, require
 
 Predictor = Callable[[Examples], np.ndarray]
 """Exact probabilities, laid out as the model's logits are: [batch, position, output].
 
-For the next token, row t is the law of token t + 1 given tokens 0..t, the last row included. For
-masked tokens only the masked rows are read. For the root there is one row.
+For the next token, row t is the distribution of token t + 1 given tokens 0..t, the last row
+included. For masked tokens only the masked rows are read. For the root there is one row.
 """
 
 
@@ -23,10 +26,13 @@ class Language(ABC):
     Write `vocabulary`, and either `sample` (simple) or `draw` (fast). The rest is optional.
 
     Attributes:
-        context: Tokens in a window.
+        context: The number of tokens in a window.
+        input_files: The settings that name files which `build` reads. A run's identity then holds
+            what was read, in place of the paths.
     """
 
     context: int
+    input_files: ClassVar[tuple[str, ...]] = ()
 
     @property
     @abstractmethod
@@ -100,7 +106,25 @@ class Language(ABC):
         """Take the grammar that a run kept, in place of building it."""
         self.tables = tables
 
+    def encode(self, words: str | Iterable[str]) -> list[int]:
+        """The ids of some words. A string is split at white space."""
+        names = [str(name) for name in self.vocabulary]
+        ids, found = {name: index for index, name in enumerate(names)}, []
+        for word in words.split() if isinstance(words, str) else words:
+            # Grammar files are read in Unicode's composed form.
+            known = word if word in ids else unicodedata.normalize("NFC", word)
+            if known not in ids:
+                near = ", ".join(difflib.get_close_matches(word, names) or names[:5])
+                raise UserError(
+                    f"{type(self).__name__} has no word {word!r}; it has words like {near}"
+                )
+            found.append(ids[known])
+        return found
+
     def decode(self, tokens: Iterable[int]) -> str:
-        """A window as text."""
-        names = self.vocabulary
-        return " ".join(names[token] for token in tokens)
+        """The words of some ids, separated by spaces."""
+        names, ids = self.vocabulary, [int(token) for token in tokens]
+        unknown = [token for token in ids if not 0 <= token < len(names)]
+        if unknown:
+            raise UserError(f"{unknown[0]} is no word's id; the ids are 0 to {len(names) - 1}")
+        return " ".join(names[token] for token in ids)

@@ -9,7 +9,7 @@ from pathlib import Path
 from emergence import commands
 from emergence.core import signals
 from emergence.core.exports import module_names
-from emergence.errors import UserError, require
+from emergence.errors import exiting_in_one_line, require
 
 
 def usage() -> str:
@@ -32,14 +32,10 @@ def main() -> None:
     if name == "fit":
         # Importing torch takes seconds, in which SLURM's warning would kill the process.
         signals.catch(signal.SIGUSR1)
-    try:
+    with exiting_in_one_line():
         known = module_names(commands.__name__)
         require(name in known, f"{name!r} is not a command; choose from {', '.join(known)}")
         importlib.import_module(f"{commands.__name__}.{name}").main(arguments)
-    except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
 
 
 if __name__ == "__main__":

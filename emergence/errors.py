@@ -1,8 +1,28 @@
-"""The error that commands show as one line, with no traceback."""
+"""The errors that commands show as one line, with no traceback."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
     """Something that the user can put right. The message says what, where and how."""
+
+
+class DamagedError(UserError):
+    """A stored file is missing, or cannot be read."""
+
+
+@contextmanager
+def exiting_in_one_line() -> Iterator[None]:
+    """End the process with one line if the user has made a mistake, and with none on Ctrl-C."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
 
 
 def require(condition: object, message: str) -> None:

@@ -1,6 +1,6 @@
 """When a mechanism emerged: one rule, fixed before any curve is seen."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -27,7 +27,7 @@ class Onset:
     """When a mechanism or stage began.
 
     Attributes:
-        name: Of the score or stage.
+        name: The name of the score or stage.
         last_step: The last step evaluated, at which a missing onset is censored.
         step: The crossing, or None if there was none.
         knot: The first knot of the piecewise-linear fit, where there is a crossing.
@@ -43,6 +43,13 @@ class Onset:
     confirmed: bool = True
     rising: bool = False
     between: tuple[int, int] | None = None
+
+    @property
+    def status(self) -> str:
+        """What became of the mechanism, in plain words."""
+        if self.step is None:
+            return f"not by step {self.last_step:,}"
+        return "emerged" if self.confirmed else "too late to confirm, so extend the run"
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,11 @@ class Stages:
                 onset = replace(onset, step=steps[found], confirmed=confirmed, between=between)
             onsets.append(onset)
         return onsets
+
+
+def find_onsets(rules: Iterable[Mechanism | Stages], curves: Curves) -> list[Onset]:
+    """The onsets of all the rules whose scores were logged."""
+    return [onset for rule in rules for onset in rule.find(curves)]
 
 
 def _between(steps: np.ndarray | list[int], found: int) -> tuple[int, int]:

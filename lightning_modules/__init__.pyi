@@ -1,3 +1,4 @@
+from .adapters.adapter import Adapter as Adapter
 from .adapters.huggingface.network import HuggingFace as HuggingFace
 from .inputs import Inputs as Inputs
 from .language_model import LanguageModel as LanguageModel
@@ -9,3 +10,4 @@ from .networks.constructions.bracket_reader import BracketReader as BracketReade
 from .networks.constructions.minimal_model import MinimalModel as MinimalModel
 from .networks.lstm import Lstm as Lstm
 from .networks.transformer.network import Transformer as Transformer
+from .zero import Zero as Zero

@@ -1,41 +1,55 @@
-"""The one LightningModule: loss, optimiser and schedule."""
+"""The one LightningModule: loss, optimiser and learning-rate schedule."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import torch
 from lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim import Adam, AdamW, Optimizer
 
-from emergence.datamodules.corpus import Batch
+from emergence.core.lightning_internals import reset_batch_counts
+from emergence.core.monitoring import log_values, monitored_groups, show_to_monitors
+from emergence.datamodules.corpus import Batch, global_seed
 from emergence.datamodules.counter_rng import make_key
-from emergence.datamodules.examples import Shape
+from emergence.datamodules.examples import IGNORED, Shape
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.inputs import Inputs
+from emergence.lightning_modules.loading import describe_model, rebuild_model
 from emergence.lightning_modules.model import Model, reseed, seeded
 from emergence.lightning_modules.networks.transformer.network import Transformer
+from emergence.lightning_modules.optimizers import describe_optimizer, rebuild_optimizer
 from emergence.lightning_modules.transfer import freeze_all_but_head, take_weights
+from emergence.lightning_modules.zero import check_accumulation
 
 
 class LanguageModel(LightningModule):
     """Trains any network on any objective. All that a step does follows from `global_step`.
 
+    It logs `train/loss`, `train/accuracy` and `train/learning_rate` of a step's whole global batch,
+    and `val/loss` and `val/accuracy` in a validation loop.
+
     Args:
         shape: The sizes that the data imposes.
-        network: What learns.
+        network: A network, or a function that makes one for the shape under `seed`.
         optimizer: Any torch optimiser.
-        schedule: How the rate falls to 0 at `trainer.max_steps`, if it does.
-        warmup: Steps over which the rate rises from 0.
+        schedule: How the learning rate falls to 0 at the last step, if it does.
+        warmup: The number of steps over which the rate rises from 0.
         decay_share: The last share of the run over which the rate falls, after any warm-up.
         init_from: A run folder whose last weights to start from, with a new head if this run
             predicts something else.
         freeze: Train the head only.
         compile: Train through `torch.compile`.
-        seed: Seeds the weights and dropout.
+        seed: Seeds dropout, and the weights of a network that is made here. Null is the seed of
+            `seed_everything`, or 0.
+
+    Attributes:
+        step_log: What the batch under way has logged; empty unless it ends a logged step.
     """
+
+    input_files = ("init_from",)
 
     def __init__(
         self,
@@ -53,14 +67,38 @@ class LanguageModel(LightningModule):
         super().__init__()
         require_at_least(0, warmup=warmup)
         require(0 < decay_share <= 1, f"decay_share is {decay_share}; it must be above 0, up to 1")
-        self.make_optimizer, self.seed, self.compiles = optimizer, seed or 0, compile
+        require(
+            schedule in ("constant", "linear", "cosine"),
+            f"schedule is {schedule!r}; use constant, linear or cosine",
+        )
+        self.seed = (global_seed() or 0) if seed is None else seed
         self.schedule, self.warmup, self.decay_share = schedule, warmup, decay_share
-        with seeded(make_key("weights", self.seed)):
-            self.network = network(shape)
+        self.init_from, self.freezes, self.compiles = init_from, freeze, compile
+        # load_from_checkpoint gives these as the plain data that on_save_checkpoint stored.
+        shape = Shape(**shape) if isinstance(shape, Mapping) else shape
+        self.make_optimizer = (
+            rebuild_optimizer(optimizer) if isinstance(optimizer, Mapping) else optimizer
+        )
+        self.network = _network(shape, network, self.seed)
         if init_from is not None:
             take_weights(self.network, init_from)
         if freeze:
             freeze_all_but_head(self.network)
+        self.step_log: dict[str, float] = {}
+
+    def config(self) -> dict[str, Any]:
+        """The settings, as the group `model` of a config gives them."""
+        return {
+            "network": self.network.description(),
+            "optimizer": describe_optimizer(self.make_optimizer([torch.zeros(1, 1)])),
+            "schedule": self.schedule,
+            "warmup": self.warmup,
+            "decay_share": self.decay_share,
+            "init_from": self.init_from and str(self.init_from),
+            "freeze": self.freezes,
+            "compile": self.compiles,
+            "seed": self.seed,
+        }
 
     def rate_factor(self, step: int, steps: int) -> float:
         """The share of the full rate in the update that follows `step` earlier ones."""
@@ -69,7 +107,7 @@ class LanguageModel(LightningModule):
         begin = max(self.warmup, steps * (1 - self.decay_share))
         if self.schedule == "constant" or step <= begin:
             return 1.0
-        done = (step - begin) / (steps - begin)
+        done = 1.0 if step >= steps else (step - begin) / (steps - begin)
         return 1 - done if self.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
 
     def configure_optimizers(self) -> Optimizer:
@@ -81,7 +119,29 @@ class LanguageModel(LightningModule):
         self.full_rates = [g["lr"] * g.get("lr_scale", 1.0) for g in optimizer.param_groups]
         return optimizer
 
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            check_accumulation(self.trainer)
+            objective = getattr(self.trainer.datamodule, "objective", None)  # type: ignore[attr-defined]
+            self.check_objective(objective)
+
+    def check_objective(self, objective: str | None) -> None:
+        """Refuse a network that would be given the answers."""
+        require(
+            self.network.causal or objective != "next_token",
+            "a model that is not causal would see the token that it is to predict; "
+            "set model.network.causal to true, or data.objective to masked",
+        )
+
     def on_train_start(self) -> None:
+        steps = self.trainer.estimated_stepping_batches
+        bounded = 0 <= steps < math.inf
+        require(
+            bounded or self.schedule == "constant",
+            f"the {self.schedule} schedule needs to know the last step; give the Trainer max_steps",
+        )
+        self._steps = int(steps) if bounded else 0
+        self._monitored = "train" in monitored_groups(self.trainer)
         if self.compiles:
             self.network.compile()
 
@@ -89,7 +149,7 @@ class LanguageModel(LightningModule):
         step, trainer = self.global_step, self.trainer
         part = batch_idx % trainer.accumulate_grad_batches
         reseed(make_key("dropout", self.seed, step, part, self.global_rank), self.device)
-        factor = self.rate_factor(step, trainer.max_steps)
+        factor = self.rate_factor(step, self._steps)
         for group, rate in zip(trainer.optimizers[0].param_groups, self.full_rates, strict=True):
             group["lr"] = rate * factor
 
@@ -97,19 +157,91 @@ class LanguageModel(LightningModule):
         """The logits."""
         return self.network(inputs)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+    def _summed_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss summed over the batch's targets, and the logits [target, output]."""
         logits = self(Inputs.from_batch(batch)).flatten(0, 1)
-        total = functional.cross_entropy(logits.float(), batch["targets"].ravel(), reduction="sum")
-        ranks, targets = self.trainer.world_size, batch["step_targets"]
+        targets = batch["targets"].ravel()
+        return functional.cross_entropy(logits.float(), targets, reduction="sum"), logits
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        total, logits = self._summed_loss(batch)
+        ranks, accumulated = self.trainer.world_size, self.trainer.accumulate_grad_batches
+        targets = batch.get("step_targets")
+        if targets is None:  # Another loader does not say how many targets the whole step has.
+            targets = accumulated * (batch["targets"] != IGNORED).sum()
         if ranks > 1:
             torch.distributed.all_reduce(targets := targets.clone())
+        self._log_step(total, logits, batch, batch_idx % accumulated)
         # Lightning averages over ranks and accumulated batches; what is wanted is their sum.
-        parts = ranks * self.trainer.accumulate_grad_batches
-        loss = total * parts / targets.clamp(min=1)
-        return {"loss": loss, "total": total.detach(), "logits": logits.detach()}
+        return {
+            "loss": total * (ranks * accumulated) / targets.clamp(min=1),
+            "total": total.detach(),
+        }
+
+    def _log_step(self, total: Tensor, logits: Tensor, batch: Batch, part: int) -> None:
+        """Log a step's own batch, since a running mean would depend on where a run was resumed."""
+        trainer, step = self.trainer, self.global_step + 1
+        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        logged, self.step_log = every and (step % every == 0 or step == 1), {}
+        if not (logged or self._monitored):
+            return
+        sums = _sums(total, logits, batch)
+        self._step_sums: Tensor = self._step_sums + sums if part else sums
+        if part + 1 < trainer.accumulate_grad_batches:
+            return
+        values = self._means("train", self._step_sums)
+        values["train/learning_rate"] = float(trainer.optimizers[0].param_groups[0]["lr"])
+        if logged:
+            self.step_log = values
+            log_values(trainer, step, values)
+        else:
+            show_to_monitors(trainer, values)
+
+    def _means(self, group: str, sums: Tensor) -> dict[str, float]:
+        """The loss and accuracy over all ranks' targets, if there are any."""
+        if self.trainer.world_size > 1:
+            torch.distributed.all_reduce(sums)
+        loss, hits, count = sums.tolist()
+        return {f"{group}/loss": loss / count, f"{group}/accuracy": hits / count} if count else {}
+
+    def on_validation_epoch_start(self) -> None:
+        self._validation_sums = torch.zeros(3, device=self.device)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._validation_sums += _sums(*self._summed_loss(batch), batch)
+
+    def on_validation_epoch_end(self) -> None:
+        self.log_dict(self._means("val", self._validation_sums), sync_dist=True)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        # Counting batches from 0 at each start lets a run resume with another accumulation.
-        batches = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
-        for counts in (batches["total"], batches["current"]):
-            counts.update(dict.fromkeys(counts, 0))
+        reset_batch_counts(checkpoint)
+        network = describe_model(self.network)
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = self.config() | {
+            "shape": network["settings"]["shape"],
+            "network": network,
+            "init_from": None,  # The checkpoint's own weights replace those.
+        }
+
+
+def _network(shape: Shape, network: Any, seed: int) -> Model:
+    if isinstance(network, Mapping):
+        network = rebuild_model(network)
+    elif not isinstance(network, nn.Module):
+        with seeded(make_key("weights", seed)):
+            network = network(shape)
+    require(
+        isinstance(network, Model),
+        f"network is a {type(network).__name__}; wrap it as Adapter(network, shape)",
+    )
+    require(
+        (network.shape.outputs, network.shape.root) == (shape.outputs, shape.root),
+        f"the network was made for {network.shape}, but the data has {shape}",
+    )
+    return network
+
+
+def _sums(total: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+    """The summed loss, the number of right guesses and the number of targets."""
+    targets = batch["targets"].ravel()
+    hits, count = (logits.argmax(-1) == targets).sum(), (targets != IGNORED).sum()
+    return torch.stack([total.detach(), hits, count])

@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from emergence.core.classes import class_path, describe
 from emergence.datamodules.examples import Shape
 from emergence.errors import UserError, require
 from emergence.lightning_modules.inputs import Inputs
@@ -40,8 +41,8 @@ class Model(nn.Module, ABC):
         heads: The number of attention heads in each block, or 0 if the model has none.
         width: The size of the residual stream.
         causal: Whether a position sees only itself and earlier ones.
-        takes_mask: Whether a pass can be told which positions may attend to which. A model that
-            cannot reads a prefix in the same way as any other tokens.
+        takes_mask: Whether a pass can be told which positions may attend to which. If not,
+            a prefix is read in the same way as any other tokens.
     """
 
     shape: Shape
@@ -175,10 +176,20 @@ class Model(nn.Module, ABC):
         given = {item.name: getattr(self, item.name) for item in fields(self)}  # type: ignore[arg-type]
         return {**given, "shape": asdict(self.shape)}
 
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """A model with new weights, from what `settings` gave."""
+        return cls(**{**settings, "shape": Shape(**settings["shape"])})
+
+    def description(self) -> dict[str, Any]:
+        """The class and its settings, as `model.network` in a config gives them."""
+        settings = {name: value for name, value in self.settings().items() if name != "shape"}
+        return {"class_path": class_path(type(self)), "init_args": describe(settings)}
+
     def untrained(self, seed: int = 0) -> Self:
         """A freshly initialised model of the same settings, in eval mode: a metric's null."""
         with seeded(seed):
-            twin = type(self)(**{**self.settings(), "shape": self.shape})
+            twin = self.from_settings(self.settings())
         return twin.to(self.device).eval().requires_grad_(False)
 
 

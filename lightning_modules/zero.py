@@ -1,4 +1,7 @@
-"""DeepSpeed ZeRO, with the same gradients as DDP, on GPUs or on the CPU."""
+"""DeepSpeed ZeRO, with the same gradients as DDP, on GPUs or on the CPU.
+
+All that relies on a private name of DeepSpeed, or of Lightning's strategy for it, is here.
+"""
 
 import importlib.util
 import os
@@ -6,7 +9,8 @@ from argparse import Namespace
 from typing import Any
 
 import torch
-from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
+from lightning import Trainer
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, Strategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -20,11 +24,13 @@ class Zero(DeepSpeedStrategy):
 
     Args:
         stage: 1 shards the optimiser's state, 2 the gradients too, and 3 the weights too.
-        weights: How many the model has. DeepSpeed's buffers need not be larger.
+        weights: The number of weights in the model. DeepSpeed's buffers need not be larger.
         on_cpu: Whether training runs without GPUs.
     """
 
-    def __init__(self, stage: int, weights: int, on_cpu: bool) -> None:
+    def __init__(
+        self, stage: int = 2, weights: int = BUCKET_ELEMENTS, on_cpu: bool = False
+    ) -> None:
         require(
             importlib.util.find_spec("deepspeed"),
             "ZeRO needs DeepSpeed; in the checkout, run: pip install '.[deepspeed]'",
@@ -74,17 +80,41 @@ class Zero(DeepSpeedStrategy):
         # Lightning has already divided the loss by the accumulation; DeepSpeed would do so again.
         return super().backward(closure_loss, optimizer, *args, scale_wrt_gas=False, **kwargs)
 
-    def full_weights(self, network: nn.Module) -> dict[str, Tensor]:
-        """The unsharded float32 state, on the CPU. Every rank must call this together."""
-        from deepspeed import zero
-        from deepspeed.utils import safe_get_full_fp32_param
 
-        weights = {}
-        for name, value in network.state_dict(keep_vars=True).items():
-            if value.requires_grad:
-                weights[name] = safe_get_full_fp32_param(value).to("cpu", torch.float32, copy=True)
-            else:
-                with zero.GatheredParameters([value], enabled=hasattr(value, "ds_id")):
-                    kind = torch.float32 if value.is_floating_point() else value.dtype
-                    weights[name] = value.detach().to("cpu", kind, copy=True)
-        return weights
+def zero_stage(strategy: Strategy) -> int:
+    """The ZeRO stage of one of our strategies, or 0 for any other."""
+    return strategy.stage if isinstance(strategy, Zero) else 0
+
+
+def check_accumulation(trainer: Trainer) -> None:
+    """Refuse Lightning's own DeepSpeed strategy where it would scale the gradients wrongly."""
+    stock = isinstance(trainer.strategy, DeepSpeedStrategy) and not zero_stage(trainer.strategy)
+    require(
+        not stock or trainer.accumulate_grad_batches == 1,
+        "under gradient accumulation, Lightning and DeepSpeed would both divide the loss; "
+        "use strategy=emergence.lightning_modules.Zero(stage)",
+    )
+
+
+def local_shards(module: nn.Module) -> list[Tensor]:
+    """The weights that this rank holds. Under ZeRO-3, a parameter is only a stand-in for them."""
+    return [getattr(weight, "ds_tensor", weight) for weight in module.parameters()]
+
+
+def full_weights(strategy: Strategy, network: nn.Module) -> dict[str, Tensor]:
+    """The unsharded state of a network. Every rank must call this together."""
+    if not isinstance(strategy, DeepSpeedStrategy):
+        return network.state_dict()
+    from deepspeed import zero
+    from deepspeed.utils import safe_get_full_fp32_param
+
+    weights = {}
+    for name, value in network.state_dict(keep_vars=True).items():
+        # The optimiser holds a float32 copy of each weight that it trains.
+        if value.requires_grad and (trained := safe_get_full_fp32_param(value)) is not None:
+            weights[name] = trained.to("cpu", torch.float32, copy=True)
+        else:
+            with zero.GatheredParameters([value], enabled=hasattr(value, "ds_id")):
+                kind = torch.float32 if value.is_floating_point() else value.dtype
+                weights[name] = value.detach().to("cpu", kind, copy=True)
+    return weights

@@ -122,6 +122,8 @@ def assert_close(folder, other, tolerance):
     scores, nulls = board(folder.tensorboard), board(folder.tensorboard / "null")
     for name, curve in curves.items():
         assert curve == pytest.approx(expected[name], abs=tolerance, rel=tolerance), name
+        if name.endswith("/standard_error"):
+            continue
         drawn = (nulls if name.endswith("/null") else scores).Scalars(name.removesuffix("/null"))
         assert [point.step for point in drawn] == list(curve), name
 

@@ -42,6 +42,7 @@ def write_run(path, onsets, seed, last_step=10_000, status="finished", batch_siz
     path.mkdir(parents=True)
     (path / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     record = {"format": FORMAT, "status": status, "step": last_step, "onsets": rules}
+    record["identity"] = {"config": config}
     (path / "run.json").write_text(json.dumps(record))
     RunFolder(path).table.append(
         Row(step, step * batch_size * language["context"], name, value)

@@ -8,13 +8,13 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from tqdm import tqdm
 
 from emergence.core.atomic import PARTIAL, sync, write_text
-from emergence.core.cache import cache_folder
+from emergence.core.cache import cache_folder, entry
+from emergence.core.digests import file_digest, stamp
 from emergence.datamodules.files.encoder import Encoder
-from emergence.errors import UserError, require
+from emergence.errors import DamagedError, UserError, require
 
 VERSION = 1
 BLOCK = 1 << 16
@@ -37,21 +37,40 @@ def find_files(names: list[str]) -> list[Path]:
 
 def tokenise(files: list[Path], documents: str, encoder: Encoder) -> str:
     """Put the files' ids in the cache, unless they are there, and return their digest."""
+
+    def read(path: Path) -> str:
+        pointer = path.with_suffix(".txt")
+        digest = pointer.read_text(errors="replace") if pointer.exists() else ""
+        if not (re.fullmatch("[0-9a-f]{32}", digest) and is_intact(digest)):
+            raise DamagedError(f"the tokens that {pointer} stands for are missing or damaged")
+        return digest
+
+    def write(path: Path) -> None:
+        # One name, under the lock, so that a killed attempt leaves no second copy behind.
+        partial = path.with_suffix(PARTIAL)
+        try:
+            digest = _write(partial, files, SEPARATORS[documents], encoder)
+            sync(partial)
+            partial.replace(token_path(digest))
+        finally:
+            partial.unlink(missing_ok=True)
+        write_text(path.with_suffix(".txt"), digest)
+
     stats = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    identity = hashlib.sha256(repr((VERSION, stats, documents)).encode() + encoder.dumps())
-    pointer = cache_folder("text") / f"{identity.hexdigest()[:32]}.txt"
-    with FileLock(pointer.with_suffix(".lock")):
-        if not (pointer.exists() and token_path(pointer.read_text()).exists()):
-            # One name, under the lock, so that a killed attempt leaves no second copy behind.
-            partial = pointer.with_suffix(PARTIAL)
-            try:
-                digest = _write(partial, files, SEPARATORS[documents], encoder)
-                sync(partial)
-                partial.replace(token_path(digest))
-            finally:
-                partial.unlink(missing_ok=True)
-            write_text(pointer, digest)
-        return pointer.read_text()
+    return entry("text", repr((VERSION, stats, documents)).encode() + encoder.dumps(), read, write)
+
+
+def is_intact(digest: str) -> bool:
+    """Whether the cache holds the ids with this digest, undamaged."""
+    path = token_path(digest)
+    return path.exists() and _digest(path, stamp([str(path)])) == digest
+
+
+@lru_cache(maxsize=8)
+def _digest(path: Path, stamp: str) -> str:
+    """A process reads the file once, unless its stamp changes."""
+    mapped.cache_clear()
+    return file_digest(path)[:32]
 
 
 def token_path(digest: str) -> Path:

@@ -43,6 +43,8 @@ class Grammar(Language):
     target_length: float | None = None
     switches: str | None = None
 
+    input_files = ("path",)
+
     def __post_init__(self) -> None:
         require(
             self.target_length is None or 0 < self.target_length < math.inf,
@@ -56,11 +58,8 @@ class Grammar(Language):
         grammar.tables = grammar.build()
         return grammar
 
-    def _read(self) -> tuple[Rules, list[str]]:
-        return check(read_listing(locate(self.path), self.switches), self.target_length)
-
     def build(self) -> dict[str, np.ndarray]:
-        rules, notes = self._read()
+        rules, notes = check(read_listing(locate(self.path), self.switches), self.target_length)
         if rules.mean_length > self.context * 2 / 3:
             notes.append(
                 f"sentences average {rules.mean_length:.0f} words, so a context of "
@@ -69,20 +68,6 @@ class Grammar(Language):
         for note in notes:
             logger.warning("%s: note: %s", self.path, printable(note))
         return rules.to_tables()
-
-    def restore(self, tables: dict[str, np.ndarray]) -> None:
-        """Take a run's grammar, unless the file is still there and now holds another."""
-        if locate(self.path).exists():
-            try:
-                same = self._read()[0].same_as(Rules.from_tables(tables))
-            except UserError:
-                same = False
-            require(
-                same,
-                f"{self.path} no longer holds the grammar that this run was trained on; start a "
-                "new run folder, or move the file away to go on with the grammar that the run kept",
-            )
-        super().restore(tables)
 
     @cached_property
     def rules(self) -> Rules:
@@ -128,7 +113,7 @@ class Grammar(Language):
     def draw(self, key: int, indices: np.ndarray) -> Windows:
         return self._sampler.windows(key, indices, self.context)
 
-    def _encode(self, words: Sequence[str]) -> np.ndarray:
+    def _ids_or_missing(self, words: Sequence[str]) -> np.ndarray:
         """The words' ids, with -1 for any that the grammar lacks."""
         require(
             not isinstance(words, str) and all(isinstance(word, str) for word in words),
@@ -140,7 +125,7 @@ class Grammar(Language):
 
     def log_probability(self, words: Sequence[str]) -> float:
         """The log of `probability`, in nats, which a long sentence does not underflow."""
-        if ((tokens := self._encode(words)) < 0).any():
+        if ((tokens := self._ids_or_missing(words)) < 0).any():
             return -math.inf
         return self.parser.log_probability(np.append(tokens, self.special))
 
@@ -150,12 +135,13 @@ class Grammar(Language):
 
     def next_token(self, words: Sequence[str]) -> dict[str, float]:
         """The probability of each token that can follow these first words of a sentence."""
-        tokens = self._encode(words)
-        laws = self.parser.sentence(tokens[: np.append(tokens, -1).argmin()])
-        if (possible := int(laws.any(1).sum())) <= len(words):
+        tokens = self._ids_or_missing(words)
+        distributions = self.parser.sentence(tokens[: np.append(tokens, -1).argmin()])
+        if (possible := int(distributions.any(1).sum())) <= len(words):
             raise UserError(f"no sentence of {self.path} begins with {list(words[:possible])}")
         return {
-            self.vocabulary[token]: float(laws[-1, token]) for token in np.flatnonzero(laws[-1])
+            self.vocabulary[token]: float(distributions[-1, token])
+            for token in np.flatnonzero(distributions[-1])
         }
 
     def oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:

@@ -165,16 +165,18 @@ class Mixture(Language):
 
     def _predict(self, choice: dict[str, Predictor], examples: Examples) -> np.ndarray:
         tokens = examples.inputs
-        laws = np.zeros((*tokens.shape, len(self.vocabulary)))
+        distributions = np.zeros((*tokens.shape, len(self.vocabulary)))
         for name, ids in self._ids.items():
             rows = np.flatnonzero((ids.start <= tokens[:, 0]) & (tokens[:, 0] < ids.stop))
             if len(rows):
                 latents = _of_part(name, examples.windows.latents)
-                # The remainder keeps the law defined on windows that mix the parts' ids.
+                # The remainder keeps the distribution defined on windows that mix the parts' ids.
                 own = (tokens[rows] - ids.start) % len(ids)
                 windows = Windows(own, {key: values[rows] for key, values in latents.items()})
-                laws[rows, :, ids.start : ids.stop] = choice[name](objectives.next_token(windows))
-        return laws
+                distributions[rows, :, ids.start : ids.stop] = choice[name](
+                    objectives.next_token(windows)
+                )
+        return distributions
 
 
 @dataclass

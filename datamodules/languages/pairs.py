@@ -43,6 +43,8 @@ class Pairs(Language):
     held_out: float = 0.1
     context: int = 128
 
+    input_files = ("path", "splits")
+
     def __post_init__(self) -> None:
         require(0 < self.held_out < 1, f"held_out is {self.held_out}; it must be between 0 and 1")
         require(TRAIN not in self.splits, "the training file goes in path, not in splits")

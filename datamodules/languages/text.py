@@ -1,7 +1,6 @@
 """Natural text: the user's files under a Hugging Face tokenizer."""
 
 import copy
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,11 +9,18 @@ from typing import Literal
 
 import numpy as np
 
+from emergence.core.digests import file_digest
 from emergence.datamodules.counter_rng import below, start
 from emergence.datamodules.examples import Windows
 from emergence.datamodules.files.encoder import Encoder
 from emergence.datamodules.files.parsed_sentences import read_parsed
-from emergence.datamodules.files.token_file import find_files, mapped, token_path, tokenise
+from emergence.datamodules.files.token_file import (
+    find_files,
+    is_intact,
+    mapped,
+    token_path,
+    tokenise,
+)
 from emergence.datamodules.files.word_pairs import WordPairs, split_template
 from emergence.datamodules.language import Language
 from emergence.datamodules.sentences import Sentence
@@ -46,6 +52,8 @@ class Text(Language):
     tasks: list[str] | str = field(default_factory=list)
     template: str = "Q: {input}\nA: {output}\n\n"
 
+    input_files = ("tokenizer", "files", "treebank", "tasks")
+
     def __post_init__(self) -> None:
         require(0 < self.held_out <= 1, f"held_out is {self.held_out}; it must be above 0, up to 1")
         split_template(self.template)
@@ -54,7 +62,9 @@ class Text(Language):
     def build(self) -> dict[str, np.ndarray]:
         """The tokenizer, and digests by which a resumed run knows that it has the same data."""
         files = find_files(_listed(self.files))
-        tables = {f"digest/{name}": _digest(name) for name in self._probe_files()}
+        tables = {
+            f"digest/{place}": _digest(name) for place, name in enumerate(self._probe_files())
+        }
         encoder = Encoder.load(self.tokenizer)
         tables["tokenizer"] = np.frombuffer(encoder.dumps(), np.uint8)
         if files:
@@ -66,11 +76,12 @@ class Text(Language):
         return tables
 
     def _probe_files(self) -> list[str]:
-        return _listed(self.tasks) + _listed(self.treebank or [])
+        return list(dict.fromkeys(_listed(self.tasks) + _listed(self.treebank or [])))
 
     def _unchanged(self, name: str) -> Path:
+        kept = [digest for key, digest in self.tables.items() if key.startswith("digest/")]
         require(
-            _digest(name) == self.tables[f"digest/{name}"],
+            _digest(name) == kept[self._probe_files().index(name)],
             f"{name} has changed since the run began; restore it, or start another run",
         )
         return Path(name).expanduser()
@@ -88,6 +99,11 @@ class Text(Language):
     def special(self) -> tuple[int, ...]:
         return self.encoder.special
 
+    def encode(self, words: str | Iterable[str]) -> list[int]:
+        """The ids of a text, without the tokens that the tokenizer adds around any input."""
+        text = words if isinstance(words, str) else " ".join(words)
+        return self.encoder.encode([text], "the text")[0].ids
+
     def decode(self, tokens: Iterable[int]) -> str:
         return self.encoder.backend.decode(list(map(int, tokens)), skip_special_tokens=False)
 
@@ -96,7 +112,7 @@ class Text(Language):
         require(self.files, "this needs text; give data.language.files")
         digest = str(self.tables["digest"])
         require(
-            token_path(digest).exists()
+            is_intact(digest)
             or tokenise(find_files(_listed(self.files)), self.documents, self.encoder) == digest,
             "data.language.files have changed since the run began; "
             "restore them, or start another run",
@@ -159,5 +175,4 @@ def _listed(names: list[str] | str) -> list[str]:
 def _digest(name: str) -> np.ndarray:
     path = Path(name).expanduser()
     require(path.is_file(), f"{name}: no such file; check the path")
-    with path.open("rb") as file:
-        return np.array(hashlib.file_digest(file, "sha256").hexdigest())
+    return np.array(file_digest(path))

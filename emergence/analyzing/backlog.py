@@ -1,116 +1,115 @@
-"""The measurements that a run still lacks, and the making of them."""
+"""Find and run the measurements that a run is missing."""
 
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 
 import torch
 from tqdm import tqdm
 
-from emergence.analyzing import definitions
+from emergence.analyzing.requests import Request
 from emergence.analyzing.subjects import Subject
 from emergence.callbacks.measuring.measurement import Measurement, prepare_metrics
-from emergence.callbacks.measuring.metric import Summary
 from emergence.errors import UserError, require, require_at_least
-from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism
-from emergence.run.logger import Recorder
-from emergence.run.table import Row
+from emergence.run import measurements
+from emergence.run.logger import RunLogger
+from emergence.run.summary import Summary
 
 SHOWN = 3
-"""Scores printed for each measurement."""
+"""The number of scores that are printed for each measurement."""
 
 
 class Backlog:
     """Nothing is written until a model has loaded and every metric has passed its check.
 
     Args:
-        subject: What is measured. If its folder exists, the caller holds the lock.
-        steps: Those that the user picked, if any.
+        subject: What is measured.
+        request: The metrics and their data.
+        steps: The steps that the user picked, if any.
 
     Attributes:
-        pending: Each step's metrics.
-        failures: Why each step that could not be loaded was not.
+        pending: The metrics that each step lacks.
+        failures: For each step whose model could not be loaded, the reason.
     """
 
-    def __init__(self, subject: Subject, steps: list[int] | None) -> None:
-        self.subject, self.folder, metrics = subject, subject.folder, subject.settings.metrics
-        require(metrics, "there is nothing to measure; add a metric with --metrics.NAME CLASS")
+    def __init__(self, subject: Subject, request: Request, steps: Collection[int] | None) -> None:
+        self.subject, self.request, self.folder = subject, request, subject.folder
         absent = sorted(set(steps or ()) - set(subject.steps))
         require(not absent, f"there is no snapshot at {absent}; the steps are {subject.steps}")
-        self._definitions = definitions.wanted(subject.settings)
-        self._existed = self.folder.exists()
-        if self._existed:
-            definitions.check_same(self.folder, self._definitions)
-        self.pending: dict[int, list[str]] = {}
-        for name, metric in metrics.items():
+        self._definitions = request.definitions
+        if self.folder.exists():
+            measurements.check_names(self.folder, self._definitions)
+        done = measurements.done_steps(self.folder, self._definitions)
+        self.pending: dict[int, list[str]] = defaultdict(list)
+        for name, metric in request.metrics.items():
             require_at_least(1, stride=metric.stride)
-            for step in set(steps or subject.due(metric.stride)):
-                if not self.folder.arrays(name, step).exists():
-                    self.pending.setdefault(step, []).append(name)
+            for step in set(steps or subject.due(metric.stride)) - done[name]:
+                self.pending[step].append(name)
         self.failures: dict[int, str] = {}
         self._measurements: dict[str, Measurement] = {}
 
-    def work(self, device: torch.device) -> None:
-        """Go through the steps in order, with one model in memory at a time."""
+    def work(self, device: torch.device, lock: Callable[[], None]) -> None:
+        """Go through the steps in order, with one model in memory at a time.
+
+        Args:
+            device: Where the models run.
+            lock: Takes the folder's lock, unless it is held. It is called before the first write.
+        """
         self._done, self._total = 0, sum(map(len, self.pending.values()))
         bar = tqdm(total=self._total, unit="measurement", leave=False, disable=None)
-        with ExitStack() as self._held, bar:
+        with ExitStack() as self._open_files, bar:
             for step in sorted(self.pending):
-                self._visit(step, device, bar)
+                self._visit(step, device, lock, bar)
 
-    def _visit(self, step: int, device: torch.device, bar: tqdm) -> None:
+    def _visit(self, step: int, device: torch.device, lock: Callable[[], None], bar: tqdm) -> None:
         bar.set_description(f"step {step:,}: loading")
         try:
-            model = self.subject.load(step).requires_grad_(False).to(device)
-        except UserError as error:
+            model = self.subject.load(step, self.request).requires_grad_(False).to(device)
+        except (UserError, FileNotFoundError) as error:  # A live run may have been rewound.
             self.failures[step] = str(error)
             self._advance(bar, step, len(self.pending[step]), "cannot be loaded")
             return
-        if not self._measurements:
-            self._prepare(model, bar)
-            self._open(step)
-        self.subject.note(step)
+        first = not self._measurements
+        if first:
+            bar.set_description("preparing the metrics")
+            needed = set().union(*self.pending.values())
+            metrics = {n: metric for n, metric in self.request.metrics.items() if n in needed}
+            self._measurements = prepare_metrics(metrics, self.request.stream, model)
+            lock()
+        self.subject.open(step, self.request)
+        if first:
+            self._open_logger()
         for name in self.pending[step]:
             bar.set_description(f"step {step:,}: {name}")
             summary = self._measurements[name](model)
-            definitions.keep(self.folder, name, self._definitions[name])
-            self._recorder.summary(step, name, summary)
-            # TensorBoard drops a curve's later points when it is told of an earlier one.
-            self._recorder.draw(row for row in self._earlier_rows[name] if row.step > step)
+            self._logger.measurement(step, name, summary)
             self._advance(bar, step, 1, self._scores(name, summary))
 
     def _advance(self, bar: tqdm, step: int, count: int, outcome: str) -> None:
-        """A line that stays, since a job's log shows no bar."""
+        """Print a line that stays, since a job's log shows no bar."""
         self._done += count
         bar.update(count)
-        where = f"step {step:,}: " * self.subject.has_steps
+        where = f"step {step:,}: " if self.subject.has_steps else ""
         with bar.external_write_mode():
             print(f"[{self._done}/{self._total}] {where}{outcome}", flush=True)
 
-    def _prepare(self, model: Model, bar: tqdm) -> None:
-        stream, needed = self.subject.settings.stream, set().union(*self.pending.values())
-        metrics = {n: metric for n, metric in self.subject.settings.metrics.items() if n in needed}
-        self._measurements = prepare_metrics(metrics, stream, model)
-
-    def _open(self, step: int) -> None:
-        folder = self.folder
-        if not self._existed:
-            self._held.enter_context(folder.locked())
-            require(not folder.exists(), f"another job has just begun a run in {folder.path}")
-        self.subject.note(step)
-        # A kill may have left rows of a measurement that was never marked as done.
-        folder.table.keep(lambda row: _metric(row) not in self.pending.get(row.step, ()))
-        self._earlier_rows: dict[str, list[Row]] = {name: [] for name in self._measurements}
-        for row in sorted(row for row in folder.table.rows() if _metric(row) in self._measurements):
-            self._earlier_rows[_metric(row)].append(row)
-        recorder = Recorder(folder, self.subject.tokens_per_step, purge_step=None)
-        self._recorder = self._held.enter_context(closing(recorder))
+    def _open_logger(self) -> None:
+        folder, metrics = self.folder, self.request.metrics
+        rules = [
+            rule.within(name) for name in self._measurements for rule in metrics[name].onsets()
+        ]
+        definitions = {name: self._definitions[name] for name in self._measurements}
+        measurements.define(folder, definitions, rules if self.subject.has_steps else [])
+        # A kill or a cut may have left some of the rows of a measurement that is to be made.
+        folder.table.keep(lambda row: row.metric not in self.pending.get(row.step, ()))
+        logger = RunLogger(folder, self.subject.tokens_per_step, purge_step=None)
+        self._logger = self._open_files.enter_context(closing(logger))
         if self.subject.has_steps:
-            each = self._measurements.items()
-            folder.add_onset_rules([r.within(name) for name, m in each for r in m.metric.onsets()])
-            recorder.overview(folder.onset_rules())
+            logger.overview(folder.onset_rules())
 
     def _scores(self, name: str, summary: Summary) -> str:
-        rules = self._measurements[name].metric.onsets()
+        rules = self.request.metrics[name].onsets()
         timed = [rule.score for rule in rules if isinstance(rule, Mechanism)]
         shown = [score for score in timed if score in summary.scalars] or list(summary.scalars)
         cells = [
@@ -119,17 +118,3 @@ class Backlog:
             for score in shown[:SHOWN]
         ]
         return ", ".join(cells)
-
-
-def _metric(row: Row) -> str:
-    return row.name.partition("/")[0]
-
-
-def choose_device(name: str | None) -> torch.device:
-    """The named device, or else a GPU if there is one."""
-    try:
-        return torch.empty(
-            0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")
-        ).device
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(f"--device {name}: {str(error).splitlines()[0]}") from None

@@ -20,11 +20,13 @@ def main(arguments: list[str]) -> None:
     folder.record()
     import_extra()
     # These import torch, which --help does without.
-    from emergence.analyzing.settings import run_stream, trust
+    from emergence.analyzing.requests import run_stream
+    from emergence.config.data import trust
     from emergence.lightning_modules.adapters.huggingface.export import export
-    from emergence.lightning_modules.loading import load_model
+    from emergence.lightning_modules.loading import load_run
 
     trust(options.trust)
-    model, stream = load_model(folder.path, options.step), run_stream(folder, options.trust)
+    model = load_run(folder, options.step, options.trust)
+    stream = run_stream(folder, options.trust)
     kind = export(model, stream, options.target.expanduser())
     print(f"Wrote a {kind} and its tokenizer to {options.target}.")

@@ -25,7 +25,8 @@ def main(arguments: list[str]) -> None:
     # These import SciPy, which --help does without.
     from emergence.reporting.law import PUBLISHED
     from emergence.reporting.laws import SCORE, swept_laws
-    from emergence.reporting.runs import group, read_runs
+    from emergence.reporting.runs import group
+    from emergence.run.reading import read_runs
 
     def show(source: str, step: float, cells: np.ndarray, caveat: str) -> None:
         tokens = step * sizes[0] * sizes[1]
@@ -43,7 +44,9 @@ def main(arguments: list[str]) -> None:
     if options.sweep is None:
         caveat = "It was fitted on English, and has no term for the data or the learning rate."
         return show("The published law", float(PUBLISHED.onset(*sizes)), PUBLISHED_CELLS, caveat)
-    laws, reasons = swept_laws(group(read_runs(options.sweep.expanduser(), []))[0])
+    runs, unreadable = read_runs(options.sweep.expanduser(), [])
+    laws, reasons = swept_laws(group(runs)[0])
+    reasons += [f"{name} is left out: {reason}." for name, reason in unreadable.items()]
     unswept = f"the runs in {options.sweep} must log {SCORE} at several batch sizes and contexts"
     require(laws, " ".join(reasons) or unswept)
     for each in laws:

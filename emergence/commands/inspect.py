@@ -7,21 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jsonargparse import ArgumentParser
-
-from emergence.config.arguments import allow_plugins, expand, instantiate, parse
-from emergence.core.exports import import_all
-from emergence.core.settings import fill_seeds
+from emergence.config.arguments import expand
+from emergence.config.data import build
 from emergence.datamodules.description import describe, oracle_losses
+from emergence.datamodules.files.lines import printable
 from emergence.datamodules.statistics import TOKENS
-from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
 
 MAX_TOKENS = 1 << 24
 
 SETTING = re.compile(r"--(config|seed_everything|\w+\.[^=]*)(=|$)")
 TRAINING_ONLY = ("model", "trainer", "metrics", "analysis", "checkpoint", "stop", "run_dir")
-LOADER_ONLY = ("batch_size", "workers")
 
 NOTES = {
     "frequency": "of the second half's tokens came earlier in the window",
@@ -35,8 +31,7 @@ NOTES = {
 def main(arguments: list[str]) -> None:
     """Print the description, as text or as JSON."""
     line = expand(arguments)
-    settings = [argument for argument in line.arguments if SETTING.match(argument)]
-    options = _parser().parse_args([other for other in line.arguments if other not in settings])
+    options = _parser().parse_args([other for other in line.arguments if not SETTING.match(other)])
     require_at_least(0, samples=options.samples)
     require(1 <= options.tokens <= MAX_TOKENS, f"--tokens must be from 1 to {MAX_TOKENS:,}")
     if options.file is not None:
@@ -45,14 +40,15 @@ def main(arguments: list[str]) -> None:
             f"{options.file} is a config, not a grammar; use --config {options.file}",
         )
         require(
-            not any(setting.startswith("--config") for setting in settings),
+            not line.configs,
             f"give a grammar file or --config; for both, use --data.language.path {options.file}",
         )
         language = {"class_path": "Grammar", "init_args": {"path": options.file}}
-        settings.insert(0, f"--config={json.dumps({'data': {'language': language}})}")
+        line = expand(arguments, on_top_of={"data": {"language": language}})
     elif not line.sets("data.language"):
-        settings = expand(["--config", "quick"]).arguments + settings
-    stream = _stream(settings)
+        line = expand(["--config", "quick", *arguments])
+    line.arguments = list(filter(SETTING.match, line.arguments))
+    stream = build(line.without(TRAINING_ONLY)).stream
     description = describe(stream, options.tokens, options.samples)
     # A grammar file is being checked, which must be quick; its report has exact figures instead.
     description["oracles"] = oracle_losses(stream) if options.file is None else {}
@@ -73,34 +69,6 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--tokens", type=int, default=TOKENS, help="to measure (%(default)s)")
     parser.add_argument("--run_dir", help=argparse.SUPPRESS)
     return parser
-
-
-def _stream(settings: list[str]) -> Stream:
-    """The data that `fit` would train on with these settings."""
-    allow_plugins()
-    import_all("emergence.datamodules.languages")
-    parser = ArgumentParser(prog="emergence inspect", exit_on_error=False)
-    parser.add_argument("--config", action="config")
-    parser.add_argument("--seed_everything", type=int, default=0)
-    parser.add_class_arguments(Stream, "data")
-    for name in LOADER_ONLY:
-        parser.add_argument(f"--data.{name}", type=int)
-    config = parse(parser, list(_without_training(settings)))
-    for name in LOADER_ONLY:
-        del config.data[name]
-    fill_seeds(config, config.seed_everything)
-    return instantiate(parser, config).data
-
-
-def _without_training(settings: list[str]) -> Iterator[str]:
-    for setting in settings:
-        option, _, value = setting.partition("=")
-        if option == "--config" and value:
-            items = json.loads(value).items()
-            kept = {key: item for key, item in items if key.split(".")[0] not in TRAINING_ONLY}
-            yield f"--config={json.dumps(kept)}"
-        elif option[2:].split(".")[0] not in TRAINING_ONLY:
-            yield setting
 
 
 def _lines(description: dict[str, Any]) -> Iterator[str]:
@@ -129,24 +97,19 @@ def _lines(description: dict[str, Any]) -> Iterator[str]:
     if description["oracles"]:
         yield "\nOracles' held-out loss, in nats a target"
     for name, oracle in description["oracles"].items():
-        optimal = oracle["bayes_optimal"] * ", Bayes-optimal: the entropy"
+        optimal = ", Bayes-optimal: the entropy" if oracle["bayes_optimal"] else ""
         yield _row(name, oracle["loss"], f"± {oracle['standard_error']:.4f}{optimal}")
 
 
 def _section(title: str, items: list[str]) -> Iterator[str]:
     if items:
         yield f"\n{title}"
-    yield from (f"  {_printable(item)}" for item in items)
+    yield from (f"  {printable(item)}" for item in items)
 
 
 def _row(label: str, value: float | str, note: str = "") -> str:
     if isinstance(value, str):
-        shown = _printable(value)
+        shown = printable(value)
     else:
         shown = f"{value:,.0f}" if value == int(value) else f"{value:,.4f}"
     return f"  {label.replace('_', ' '):28}{shown:>10}  {note}".rstrip()
-
-
-def _printable(text: str) -> str:
-    """Words come from users' files, and a terminal would obey the control characters in them."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -2,18 +2,36 @@
 
 import argparse
 import difflib
+import os
 from collections import Counter
 from pathlib import Path
 
-from emergence.errors import UserError
+from emergence.core.disk import explaining_full_disk
+from emergence.errors import UserError, require
 
 MOST_LINES = 60
+
+
+def _output_folder(home: Path, given: Path | None) -> Path:
+    output = given.expanduser() if given else home / "report"
+    remedy = "give --output another folder"
+    require(
+        given or not output.is_symlink(),
+        f"{output} is a symbolic link, and nothing is written through one; {remedy}",
+    )
+    nearest = next(
+        path for path in (output.absolute(), *output.absolute().parents) if path.exists()
+    )
+    require(nearest.is_dir(), f"{nearest} is a file; {remedy}")
+    require(os.access(nearest, os.W_OK, effective_ids=True), f"{nearest} is read-only; {remedy}")
+    return output
 
 
 def main(arguments: list[str]) -> None:
     """The runs are only read, so they may still be training."""
     parser = argparse.ArgumentParser("emergence report", description=__doc__, allow_abbrev=False)
-    parser.add_argument("folder", metavar="DIR", type=Path, help="the report goes in DIR/report")
+    parser.add_argument("folder", metavar="DIR", type=Path, help="a run, or a folder of runs")
+    parser.add_argument("--output", metavar="FOLDER", type=Path, help="by default, DIR/report")
     parser.add_argument(
         "--scores",
         nargs="+",
@@ -25,19 +43,26 @@ def main(arguments: list[str]) -> None:
     # These import SciPy and matplotlib, which --help does without.
     from emergence.reporting.estimates import emergences
     from emergence.reporting.laws import swept_laws
-    from emergence.reporting.runs import group, read_runs, shown
+    from emergence.reporting.runs import group, shown
     from emergence.reporting.writing import write_report
     from emergence.run.folder import RunFolder
+    from emergence.run.reading import read_runs
     from emergence.sweeping.folder import SweepFolder
 
     home = options.folder.expanduser()
+    output = _output_folder(home, options.output)
     manifest = SweepFolder(home).manifest()
     asked = list(dict.fromkeys(options.scores + manifest.scores))
-    runs = read_runs(home, asked)
+    runs, unreadable = read_runs(home, asked)
     missing = [name for name in asked if not any(name in run.curves for run in runs)]
     for name in set(missing) & set(options.scores):
-        close = difflib.get_close_matches(name, RunFolder(home / runs[0].name).table.curves())
-        raise UserError(f"no run has logged {name}" + f"; try {', '.join(close)}" * bool(close))
+        close = difflib.get_close_matches(
+            name,
+            RunFolder(home if RunFolder(home).exists() else home / runs[0].name).table.curves(),
+        )
+        raise UserError(
+            f"no run has logged {name}" + (f"; try {', '.join(close)}" if close else "")
+        )
     conditions, repeats = group(runs)
     laws, reasons = swept_laws(conditions)
     found = {condition: emergences(condition) for condition in conditions}
@@ -45,15 +70,18 @@ def main(arguments: list[str]) -> None:
     statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(r.status for r in runs).items())
     notes = [f"{len(runs):,} run(s) in {len(conditions):,} condition(s): {statuses}.", *reasons]
     notes += [f"{name} is left out: it repeats {other}." for name, other in repeats.items()]
+    notes += [f"{name} is left out: {reason}." for name, reason in unreadable.items()]
     notes += [f"No run has logged {name}." for name in missing]
     cells = {entry.folder for entry in manifest.cells.values()}
-    if waiting := cells - {run.name for run in runs}:
+    if waiting := cells - {run.name for run in runs} - unreadable.keys():
         notes.append(f"{len(waiting):,} run(s) of the sweep have not begun.")
-    write_report(home / "report", found, asked, laws, notes)
+    with explaining_full_disk(output, "make room, or give --output another folder"):
+        write_report(output, home.resolve().name, found, asked, laws, notes)
 
     lines = list(map(shown, notes))
     for condition, mechanisms in found.items():
-        lines += ["", condition.label] * bool(mechanisms)
+        if mechanisms:
+            lines += ["", condition.label]
         width = max(map(len, mechanisms), default=0)
         for each in mechanisms.values():
             (low, high), step = each.interval, f"{each.step:,.0f}" if each.step else ""
@@ -61,5 +89,5 @@ def main(arguments: list[str]) -> None:
             count = f"in {len(each.found)} of {len(each.onsets)}"
             line = f"  {each.name:{width}} {step:>9} {interval:>19}  {count}  {each.note}"
             lines.append(shown(line).rstrip())
-    more = ["...; the rest is in onsets.csv"] * (len(lines) > MOST_LINES)
-    print(*lines[:MOST_LINES], *more, "", home / "report" / "index.html", sep="\n")
+    more = ["...; the rest is in onsets.csv"] if len(lines) > MOST_LINES else []
+    print(*lines[:MOST_LINES], *more, "", output / "index.html", sep="\n")

@@ -3,7 +3,6 @@
 import argparse
 import os
 import shlex
-import signal
 import sys
 from pathlib import Path
 
@@ -57,14 +56,10 @@ def main(arguments: list[str]) -> None:
     os.environ |= {"OMP_NUM_THREADS": str(options.threads), "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
     with signals.catching():
         failures = _run_task(options) if options.task else _run(options, overrides, arguments)
-        if signals.received():
+        if received := signals.received():
             print("Stopped. The same command goes on from here.", flush=True)
-            sys.exit(128 + _signal())
+            sys.exit(128 + received)
     require(not failures, f"{failures} run(s) failed; --status shows why, and a rerun tries again")
-
-
-def _signal() -> signal.Signals:
-    return signals.STOPPING[signals.received() - 1]
 
 
 def _sharing(options: argparse.Namespace) -> Sharing:
@@ -104,6 +99,6 @@ def _run_task(options: argparse.Namespace) -> int:
 
     folder, slots = SweepFolder(options.task.parents[1]), ready_slots(_sharing(options))
     failures = run_cells(array.task_work(options.task), folder, slots)
-    if signals.received():
-        array.requeue_unless_cancelled(_signal())
+    if received := signals.received():
+        array.requeue_unless_cancelled(received)
     return failures

@@ -3,16 +3,15 @@
 import difflib
 import json
 import re
-import sys
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
-from jsonargparse import ArgumentError, ArgumentParser, Namespace
-
+from emergence.core.classes import describe
 from emergence.core.settings import flatten
 from emergence.core.yaml_files import EXPONENT, load_yaml, parse_number, read_config
-from emergence.errors import UserError, require
+from emergence.errors import require
 
 SHIPPED = Path(__file__).parent.with_name("configs").resolve()
 _HOLDS_CLASS = re.compile(r"data\.language|model\.(network|optimizer)|metrics\.\w+")
@@ -45,22 +44,52 @@ class CommandLine:
     arguments: list[str] = field(default_factory=list)
     configs: list[Path] = field(default_factory=list)
     given: list[tuple[str, Any]] = field(default_factory=list)
+    _homes: list[Path | None] = field(default_factory=list)
     _classes: dict[str, str] = field(
         default_factory=lambda: {"model.network": "Transformer", "model.optimizer": "AdamW"}
     )
+
+    def without(self, groups: Collection[str]) -> "CommandLine":
+        """The same command line without the settings of these top-level groups."""
+
+        def wanted(name: str) -> bool:
+            return name.partition(".")[0] not in groups
+
+        arguments = []
+        for argument in self.arguments:
+            option, _, value = argument.partition("=")
+            if option == "--config" and value:
+                kept = {name: item for name, item in json.loads(value).items() if wanted(name)}
+                arguments.append(f"--config={json.dumps(kept)}")
+            elif wanted(option[2:]):
+                arguments.append(argument)
+        places = [place for place, (name, _) in enumerate(self.given) if wanted(name)]
+        given, homes = [self.given[n] for n in places], [self._homes[n] for n in places]
+        return CommandLine(arguments, self.configs, given, homes)
 
     def sets(self, name: str) -> bool:
         """Whether this setting itself, or its class, is given."""
         return any(key in (name, f"{name}.class_path") for key, _ in self.given)
 
-    def add(self, argument: str, settings: dict[str, Any]) -> None:
-        """Append an argument that gives these settings.
+    def home_of(self, name: str, path: str) -> Path | None:
+        """The folder of the file that last gave this path to a setting, if a file gave it."""
+        for (key, value), home in zip(reversed(self.given), reversed(self._homes), strict=True):
+            short, long = sorted(
+                (f"{key.replace('.init_args', '').rstrip('+')}.", f"{name}."), key=len
+            )
+            if long.startswith(short) and path in str(value):
+                return home
+        return None
+
+    def add(self, argument: str, settings: dict[str, Any], home: Path | None = None) -> None:
+        """Append an argument that gives these settings, from a file in `home` if that is given.
 
         A class that replaces another starts from its own defaults. jsonargparse would hand it the
         other's, such as AdamW's weight decay to SGD.
         """
         for key, value in flatten(settings):
             self.given.append((key, value))
+            self._homes.append(home)
             holder = key.removesuffix(".class_path")
             if (
                 _HOLDS_CLASS.fullmatch(holder)
@@ -74,8 +103,18 @@ class CommandLine:
         self.arguments.append(argument)
 
 
-def expand(arguments: list[str], on_top_of: dict[str, Any] | None = None) -> CommandLine:
-    """Read the configs that the arguments name, after any settings that they change."""
+def expand(
+    arguments: list[str],
+    on_top_of: dict[str, Any] | None = None,
+    homes: Mapping[str, Path] | None = None,
+) -> CommandLine:
+    """Read the configs that the arguments name.
+
+    Args:
+        arguments: The command line.
+        on_top_of: Settings that come before all others.
+        homes: For an argument that comes from a file, such as a sweep's, that file's folder.
+    """
     line, rest = CommandLine(), list(arguments)
     if on_top_of:
         line.add(f"--config={json.dumps(on_top_of)}", on_top_of)
@@ -88,53 +127,35 @@ def expand(arguments: list[str], on_top_of: dict[str, Any] | None = None) -> Com
         elif option in ("-c", "--config"):
             line.configs.append(find_config(value if joined else rest.pop(0)))
             settings = read_config(line.configs[-1])
-            line.add(f"--config={json.dumps(settings, default=str)}", settings)
+            line.add(
+                f"--config={json.dumps(settings, default=str)}",
+                settings,
+                line.configs[-1].absolute().parent,
+            )
         elif "." in option or option == "--seed_everything":
             value = value if joined else rest.pop(0)
             value = str(parse_number(value)) if EXPONENT.match(value) else value
             given = None if value == "null" else value
             if _HOLDS_CLASS.fullmatch(option[2:]) and value.startswith("{"):
                 given = load_yaml(value.encode(), option)
-            line.add(f"{option}={value}", {option[2:]: given})
+            line.add(f"{option}={value}", {option[2:]: given}, (homes or {}).get(argument))
         else:
             line.arguments.append(argument)
     return line
 
 
-def allow_plugins() -> None:
-    """Let `class_path` name a class in a file of the current folder, after installed packages."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+def as_text(value: Any) -> str:
+    """A setting's value as a command line gives it."""
+    return str(value) if isinstance(value, str | PurePath) else json.dumps(value, default=str)
 
 
-def parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
-    """Parse with a parser that has `exit_on_error=False`, and fail in one line."""
-    try:
-        return parser.parse_args(arguments)
-    except ArgumentError as error:
-        raise UserError(one_line(str(error))) from None
-
-
-def instantiate(parser: ArgumentParser, config: Namespace) -> Namespace:
-    """Build the classes of a parsed config, and pass on their own refusals unwrapped."""
-    try:
-        return parser.instantiate(config)
-    except (ValueError, TypeError) as error:
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, UserError):
-            cause = cause.__cause__ or cause.__context__
-        raise cause or UserError(one_line(str(error))) from None
-
-
-def one_line(message: str) -> str:
-    """A jsonargparse message without its lists of types and copies of the input."""
-    noise = (
-        "Given value",
-        "Subtypes:",
-        "Errors:",
-        "Does not validate",
-        "- Expected a <class 'None",
-    )
-    lines = [line.strip() for line in message.splitlines()]
-    kept = [line.removeprefix("- ") for line in lines if line and not line.startswith(noise)]
-    return " ".join(dict.fromkeys(kept))
+def as_arguments(settings: Mapping[str, Any]) -> list[str]:
+    """Settings under dotted names as a command line. A group such as `data` may be nested."""
+    arguments = []
+    for name, value in settings.items():
+        if isinstance(value, Mapping) and "." not in name:
+            arguments += as_arguments({f"{name}.{key}": item for key, item in value.items()})
+        else:
+            whole = isinstance(value, float) and value.is_integer()  # such as 1e4 for a count
+            arguments.append(f"--{name}={as_text(int(value) if whole else describe(value))}")
+    return arguments

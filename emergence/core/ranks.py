@@ -1,10 +1,14 @@
-"""What ranks tell each other outside of training."""
+"""Communication between ranks, apart from training's own."""
 
+import signal
 from datetime import timedelta
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import distributed
+
+from emergence.core import signals
 
 PATIENCE = timedelta(days=30)
 
@@ -20,22 +24,36 @@ class Ranks:
         self.rank, self.count, self._group = 0, 1, None
 
     def connect(self) -> None:
-        """Called by every rank, once training's own group exists."""
+        """Make the group. Every rank calls this, once training's own group exists."""
+        self.rank, self.count, self._group = 0, 1, None
         if distributed.is_initialized() and distributed.get_world_size() > 1:
             self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
             self._group = distributed.new_group(backend="gloo", timeout=PATIENCE)
 
-    def highest(self, value: int) -> int:
-        """The highest value that any rank gave."""
+    def any(self, *flags: object) -> list[bool]:
+        """For each flag, whether it is true on any rank."""
         if self._group is None:
-            return value
-        values = torch.tensor([value])
+            return list(map(bool, flags))
+        values = torch.tensor(list(map(bool, flags)), dtype=torch.uint8)
         distributed.all_reduce(values, distributed.ReduceOp.MAX, self._group)
-        return int(values)
+        return values.bool().tolist()
+
+    def agree_on_signal(self, *flags: object) -> tuple[signal.Signals | None, list[bool]]:
+        """The most final signal that any rank has received; and `any` of the flags, for free."""
+        count = len(signals.STOPPING)
+        agreed = self.any(*(signals.received() == each for each in signals.STOPPING), *flags)
+        return signals.most_final(list(compress(signals.STOPPING, agreed[:count]))), agreed[count:]
 
     def wait(self) -> None:
         """Return once every rank has got here."""
-        self.highest(0)
+        self.any(False)
+
+    def broadcast(self, value: Any) -> Any:
+        """Rank 0's value, on every rank."""
+        values = [value]
+        if self._group is not None:
+            distributed.broadcast_object_list(values, src=0, group=self._group)
+        return values[0]
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's value on rank 0, and nothing on the others."""

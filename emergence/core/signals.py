@@ -1,7 +1,7 @@
 """Requests to stop. A handler only takes note; training acts on it between optimiser steps."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -21,9 +21,14 @@ def catch(number: int) -> None:
     signal.signal(number, _note)
 
 
-def received() -> int:
-    """The most final signal so far, as its place in `STOPPING` from 1; 0 if there was none."""
-    return max((STOPPING.index(signal.Signals(number)) + 1 for number in _received), default=0)
+def received() -> signal.Signals | None:
+    """The most final signal so far, if there was one."""
+    return most_final(_received)
+
+
+def most_final(numbers: Collection[int]) -> signal.Signals | None:
+    """The last of `STOPPING` that is among these signals, if any is."""
+    return next((number for number in reversed(STOPPING) if number in numbers), None)
 
 
 @contextmanager

@@ -8,15 +8,12 @@ from pathlib import Path
 
 from matplotlib import rc_context
 
-from emergence.core.atomic import replacing
 from emergence.onsets import Mechanism
 from emergence.reporting import curves, maps, page, sheets
 from emergence.reporting.charts import STYLE, Chart
+from emergence.reporting.files import check_ours, replace_report
 from emergence.reporting.laws import SweptLaw, law_sheet
 from emergence.reporting.sheets import Found, Sheet
-
-LISTING = ".written"
-"""The files of the last report, so that a figure which no longer applies does not linger."""
 
 
 def _charts(
@@ -36,23 +33,15 @@ def _charts(
         yield from maps.onset_map(having)
 
 
-class _Files:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.names = folder, list[str]()
-
-    def add(self, sheet: Sheet, **contents: bytes) -> list[str]:
-        """The sheet's CSV and any other forms of it, under a name that no other has."""
-        stem = re.sub(r"[^a-z0-9_]+", "-", sheet.name.lower()).strip("-")[:120]
-        while f"{stem}.csv" in self.names:
-            stem += "-"
-        contents["csv"] = sheet.as_csv().encode()
-        return [self.write(f"{stem}.{suffix}", content) for suffix, content in contents.items()]
-
-    def write(self, name: str, content: bytes) -> str:
-        with replacing(self.folder / name) as temporary:
-            temporary.write_bytes(content)
-        self.names.append(name)
-        return name
+def _add(files: dict[str, bytes], sheet: Sheet, **contents: bytes) -> list[str]:
+    """Add the sheet's CSV and any other forms of it, under a name that no other sheet has."""
+    stem = re.sub(r"[^a-z0-9_]+", "-", sheet.name.lower()).strip("-")[:120]
+    while f"{stem}.csv" in files:
+        stem += "-"
+    contents["csv"] = sheet.as_csv().encode()
+    named = {f"{stem}.{suffix}": content for suffix, content in contents.items()}
+    files |= named
+    return list(named)
 
 
 def _saved(chart: Chart) -> dict[str, bytes]:
@@ -66,6 +55,7 @@ def _saved(chart: Chart) -> dict[str, bytes]:
 
 def write_report(
     folder: Path,
+    title: str,
     found: Found,
     asked: list[str],
     laws: list[SweptLaw],
@@ -75,32 +65,29 @@ def write_report(
 
     Args:
         folder: Where it goes.
+        title: The page's title.
         found: Each condition's mechanisms.
         asked: Scores to show, besides those that have an onset.
-        laws: Any that were fitted.
-        notes: For the top of the page.
+        laws: The scaling laws that were fitted.
+        notes: Sentences for the top of the page.
     """
-    files, conditions = _Files(folder), list(found)
+    check_ours(folder, ["index.html", "runs.csv"])  # before the slow drawing
+    files, conditions = dict[str, bytes](), list(found)
     timed = [rule.score for each in found for rule in each.rules if isinstance(rule, Mechanism)]
     scores = list(dict.fromkeys(asked + timed))
 
     def tables(*some: Sheet) -> list[str]:
-        return [page.table_section(sheet, files.add(sheet)) for sheet in some if sheet.rows]
+        return [page.table_section(sheet, _add(files, sheet)) for sheet in some if sheet.rows]
 
     sections = tables(sheets.onsets(found), law_sheet(laws))
     with rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for chart in _charts(found, asked, scores, laws):
             saved = _saved(chart)
-            names = files.add(chart.sheet, **saved)
+            names = _add(files, chart.sheet, **saved)
             sections.append(page.figure_section(chart.sheet, names, saved["png"]))
     sections += tables(sheets.order(found), sheets.differences(found, scores))
     sections += tables(sheets.last_scores(conditions, scores))
     sections += tables(sheets.settings(conditions), sheets.each_run(conditions))
-    files.write("index.html", page.page(folder.resolve().parent.name, notes, sections).encode())
-    listing = folder / LISTING
-    before = listing.read_text(encoding="utf-8").split() if listing.exists() else []
-    for path in folder.iterdir():
-        if path.name in before and path.name not in files.names:
-            path.unlink()
-    files.write(LISTING, "\n".join(files.names).encode())
+    files["index.html"] = page.page(title, notes, sections).encode()
+    replace_report(folder, files)

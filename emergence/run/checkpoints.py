@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from emergence.core.atomic import PARTIAL, sync, write_text
 from emergence.errors import require
+from emergence.run.step_files import saved_steps, step_path
 
 STATE = "state.ckpt"
 MANIFEST = "manifest.json"
@@ -36,10 +38,11 @@ class Checkpoints:
         self.path = path
 
     def _folder(self, step: int) -> Path:
-        return self.path / f"step-{step:08d}"
+        return step_path(self.path, step)
 
-    def _folders(self) -> list[Path]:
-        return sorted(self.path.glob("step-*[0-9]"), key=lambda folder: int(folder.name[5:]))
+    def steps(self) -> list[int]:
+        """The steps of the committed saves, in order, whether or not they have been damaged."""
+        return saved_steps(self.path)
 
     def staging(self, step: int) -> Path:
         """Where the state of this step is to be written."""
@@ -56,30 +59,43 @@ class Checkpoints:
         write_text(staged / MANIFEST, json.dumps(manifest, indent=2))
         staged.rename(self._folder(step))
         sync(self.path)
-        for old in self._folders()[:-keep]:
+        for old in map(self._folder, self.steps()[:-keep]):
             # Renamed first, so that a kill cannot leave what looks like a damaged checkpoint.
             shutil.rmtree(old.rename(old.with_suffix(PARTIAL)))
 
     def latest(self) -> Checkpoint | None:
-        """The newest whole checkpoint, or None if none was ever committed."""
-        folders = self._folders()
-        for folder in reversed(folders):
-            try:
-                manifest = json.loads((folder / MANIFEST).read_bytes())
-                sizes = manifest.pop("sizes").items()
-                if all((folder / name).stat().st_size == size for name, size in sizes):
-                    return Checkpoint(folder / STATE, **manifest)
-            except (FileNotFoundError, json.JSONDecodeError):
-                continue
+        """The newest undamaged checkpoint, or None if none was ever committed."""
+        steps = self.steps()
+        checkpoint = next(filter(None, map(self._verified, reversed(steps))), None)
         require(
-            not folders,
+            checkpoint or not steps,
             f"every checkpoint in {self.path} is damaged; restore one from a backup, "
             "or choose another --run_dir",
         )
-        return None
+        return checkpoint
+
+    def _verified(self, step: int) -> Checkpoint | None:
+        """The checkpoint of a step, if its files have their sizes and checksums."""
+        folder = self._folder(step)
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            for name, size in manifest.pop("sizes").items():
+                if (folder / name).stat().st_size != size:
+                    return None
+                # torch.save writes zip files, and torch.load does not test their checksums.
+                if name.endswith((".ckpt", ".pt")):
+                    with zipfile.ZipFile(folder / name) as archive:
+                        if archive.testzip():
+                            return None
+            checkpoint = Checkpoint(folder / STATE, **manifest)
+        except PermissionError:
+            raise
+        except Exception:  # Damage to a manifest or a zip header can raise almost anything.
+            return None
+        return checkpoint if checkpoint.step == step else None
 
     def discard_after(self, step: int) -> None:
         """Remove unfinished saves, and damaged ones that are newer than the step resumed from."""
-        newer = [folder for folder in self._folders() if int(folder.name[5:]) > step]
-        for folder in [*self.path.glob(f"*{PARTIAL}"), *newer]:
+        newer = [self._folder(saved) for saved in self.steps() if saved > step]
+        for folder in [*self.path.glob(f"step-*{PARTIAL}/"), *newer]:
             shutil.rmtree(folder)

@@ -1,14 +1,14 @@
 """A run's folder: what is where, and who may write to it."""
 
 import errno
-import fcntl
 import json
 import os
 import socket
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,25 @@ import numpy as np
 import yaml
 
 from emergence.core.arrays import load_arrays, save_arrays
-from emergence.core.atomic import PARTIAL, write_text
+from emergence.core.atomic import write_text
+from emergence.core.locks import LockedError, locked
 from emergence.core.yaml_files import read_config
-from emergence.errors import UserError, require
+from emergence.errors import DamagedError, UserError, require
 from emergence.onsets import Mechanism, Stages
+from emergence.run import format1
 from emergence.run.checkpoints import Checkpoints
+from emergence.run.definition import Definition
+from emergence.run.identity import Identity
 from emergence.run.provenance import provenance
+from emergence.run.step_files import saved_steps, step_path
 from emergence.run.table import Table
 
-FORMAT = 1
+FORMAT = 2
 LOCK_WAIT_SECONDS = 3.0
 """Long enough for a killed predecessor to be gone."""
+
+RESULTS = ("metrics.csv", "metrics", "tensorboard", "earlier_ends")
+WEIGHTS = ("checkpoints", "snapshots")
 
 
 class RunFolder:
@@ -38,53 +46,102 @@ class RunFolder:
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.tensorboard = self.path / "tensorboard"
 
+    @property
+    def earlier_ends(self) -> "RunFolder":
+        """The snapshots and values of steps that were measured only because the run ended there."""
+        return RunFolder(self.path / "earlier_ends")
+
     def exists(self) -> bool:
         """Whether a run has been started here."""
         return (self.path / "run.json").exists()
 
-    def record(self) -> dict[str, Any]:
-        """`run.json`."""
-        require(self.exists(), f"{self.path} is not a run folder: it has no run.json")
+    @contextmanager
+    def _reading_record(self) -> Iterator[None]:
         try:
+            yield
+        except UserError:
+            raise
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            path = self.path / "run.json"
+            raise DamagedError(f"{path} is damaged ({error!r}); restore it from a backup") from None
+
+    def record(self) -> dict[str, Any]:
+        """The content of `run.json`, in whichever format it has."""
+        require(self.exists(), f"{self.path} is not a run folder: it has no run.json")
+        with self._reading_record():
             record = json.loads((self.path / "run.json").read_bytes())
-        except ValueError as error:
-            raise UserError(f"{self.path / 'run.json'} is damaged: {error}") from None
-        require(
-            isinstance(record, dict) and record.get("format") == FORMAT,
-            f"{self.path} is not in run format {FORMAT}; upgrade emergence-suite to open it",
-        )
-        return record
+            require(
+                record["format"] in (1, FORMAT),
+                f"{self.path} is in run format {record['format']}, which is newer than this "
+                "version knows; upgrade emergence-suite to open it",
+            )
+            return record | {"status": str(record["status"]), "step": int(record["step"])}
 
     def update(self, **fields: Any) -> None:
-        """Change fields of `run.json`."""
+        """Change fields of `run.json`, and bring it to the current format."""
         record = self.record() if self.exists() else {"format": FORMAT, **provenance()}
+        if record["format"] == 1:
+            metrics = {name: each.to_record() for name, each in self.definitions().items()}
+            record |= {"format": FORMAT, "identity": asdict(self.identity()), "metrics": metrics}
+            record.pop("analyzed", None)
         write_text(self.path / "run.json", json.dumps(record | fields, indent=2) + "\n")
 
-    def config(self) -> dict[str, Any]:
-        """`config.yaml`."""
-        return read_config(self.path / "config.yaml")
+    def identity(self) -> Identity:
+        """The experiment that the folder holds."""
+        record = self.record()
+        if record["format"] == 1:
+            return format1.read_identity(self.path, "published" in record, cache(self.language))
+        with self._reading_record():
+            return Identity(**record["identity"])
 
-    def write_config(self, config: dict[str, Any]) -> None:
-        """Replace `config.yaml`."""
-        write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
+    def config(self) -> dict[str, Any]:
+        """The run's resolved config. `config.yaml` is the user's copy, which they may edit."""
+        return self.identity().config
+
+    def definitions(self) -> dict[str, Definition]:
+        """What each metric's name stands for."""
+        record = self.record()
+        with self._reading_record():
+            if record["format"] == 1:
+                return format1.read_definitions(self.identity(), record, cache(self.language))
+            kept = record.get("metrics", {})
+            return {name: Definition.from_record(each) for name, each in kept.items()}
+
+    def config_copy_problem(self) -> str | None:
+        """A sentence on `config.yaml`, if it no longer holds the run's config."""
+        path = self.path / "config.yaml"
+        try:
+            problem = None if read_config(path) == self.config() else "has been edited"
+        except (UserError, OSError):
+            problem = "is damaged or missing"
+        return problem and f"{path} {problem}; the settings in run.json are used"
+
+    def set_identity(self, identity: Identity, **fields: Any) -> None:
+        """Record the experiment in `run.json`, and copy its config to `config.yaml`."""
+        existed = self.exists()
+        if existed:
+            self.update(identity=asdict(identity), **fields)
+        if not existed or self.config_copy_problem():
+            write_text(self.path / "config.yaml", yaml.safe_dump(identity.config, sort_keys=False))
+        if not existed:
+            self.update(identity=asdict(identity), **fields)
 
     def language(self) -> dict[str, np.ndarray]:
         """The grammar, for `Language.restore`."""
         return load_arrays(self.path / "language.npz")
 
-    def create(self, config: dict[str, Any], language: Mapping[str, np.ndarray]) -> None:
+    def create(self, identity: Identity, language: Mapping[str, np.ndarray], **fields: Any) -> None:
         """Begin a run. `run.json` comes last, so a run that exists is complete."""
+        require(not self.exists(), f"another job has just begun a run in {self.path}")
         save_arrays(self.path / "language.npz", language)
-        self.write_config(config)
-        self.update(status="running", step=0)
+        self.set_identity(identity, **{"status": "running", "step": 0, **fields})
 
     def check_free(self) -> None:
         """Refuse a folder in which a new run would overwrite somebody's files."""
         require(not self.path.is_file(), f"{self.path} is a file; choose another --run_dir")
-        ours = ("config.yaml", "language.npz")
-        results = ("metrics.csv", "metrics", "checkpoints", "snapshots", "tensorboard")
-        begun = (self.path / ".lock").exists()
-        for name in results if begun else ours + results:
+        # A start that was killed before it wrote run.json leaves its lock and these two files.
+        first_files = () if (self.path / ".lock").exists() else ("config.yaml", "language.npz")
+        for name in (*first_files, *RESULTS, *WEIGHTS):
             require(
                 not (self.path / name).exists(),
                 f"{self.path} holds {name} but no run.json; choose another --run_dir",
@@ -92,80 +149,79 @@ class RunFolder:
 
     def onset_rules(self) -> list[Mechanism | Stages]:
         """The onsets that the run's metrics asked for."""
-        return [
-            Mechanism(**rule) if "score" in rule else Stages(rule["distance"], tuple(rule["names"]))
-            for rule in self.record().get("onsets", [])
-        ]
+        rules = self.record().get("onsets", [])
+        with self._reading_record():
+            return [
+                Mechanism(**rule)
+                if "score" in rule
+                else Stages(rule["distance"], tuple(rule["names"]))
+                for rule in rules
+            ]
 
-    def add_onset_rules(self, rules: list[Mechanism | Stages]) -> None:
-        """Keep the rules, so that onsets can be found from this folder alone."""
-        self.update(onsets=[asdict(rule) for rule in dict.fromkeys(self.onset_rules() + rules)])
+    def weights_folder(self) -> "RunFolder":
+        """The folder that holds the snapshots: this one, or the run that was analysed into it."""
+        source = self.record().get("source")
+        if source is None:
+            return self
+        run = RunFolder(source)
+        require(run.exists(), f"{self.path} is an analysis of {source}, which is no longer there")
+        return run
 
     def snapshot(self, step: int) -> Path:
         """Where the weights of this step are."""
-        return self.path / "snapshots" / f"step-{step:08d}.safetensors"
+        return step_path(self.path / "snapshots", step, ".safetensors")
 
     def snapshot_steps(self) -> list[int]:
         """The steps that have a snapshot, in order."""
-        return sorted(int(path.stem[5:]) for path in self.path.glob("snapshots/step-*.safetensors"))
+        return saved_steps(self.path / "snapshots", ".safetensors")
+
+    def snapshots(self) -> dict[int, Path]:
+        """Every snapshot by its step, in order, including those at earlier ends."""
+        folders = (self.earlier_ends, self)
+        found = {step: each.snapshot(step) for each in folders for step in each.snapshot_steps()}
+        return dict(sorted(found.items()))
 
     def arrays(self, metric: str, step: int) -> Path:
         """Where a metric's arrays are. It is written last, so it marks a measurement as done."""
-        return self.path / "metrics" / metric / f"step-{step:08d}.npz"
+        return step_path(self.path / "metrics" / metric, step, ".npz")
 
-    def rewind(self, step: int, metrics: list[str]) -> None:
-        """Forget all that came after the checkpoint at `step`, which training will make again.
-
-        A checkpoint precedes its step's analysis, so these metrics lose that step too.
-        """
-        self.checkpoints.discard_after(step)
-        again = {*metrics, "language"}
-        self.table.keep(
-            lambda row: (
-                row.step < step or (row.step == step and row.name.split("/")[0] not in again)
-            )
-        )
-        for path in [*self.path.glob("snapshots/step-*"), *self.path.glob("metrics/*/step-*")]:
-            saved = int(path.stem[5:])
-            if saved > step or (saved == step and path.parent.name in metrics):
-                path.unlink()
-        for pattern in ("", "snapshots/", "metrics/*/"):
-            for path in self.path.glob(f"{pattern}.*{PARTIAL}"):
-                path.unlink()
+    def measured_steps(self) -> dict[str, list[int]]:
+        """The steps at which each metric is marked as done."""
+        folders = sorted((self.path / "metrics").glob("[A-Za-z]*/"))
+        return {each.name: saved_steps(each, ".npz") for each in folders if " " not in each.name}
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the folder's only writer.
-
-        The system drops a POSIX lock when its holder dies, honours it over NFS, and does not hand
-        it to forked loader workers.
-        """
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("a+", encoding="utf-8") as file:
-            deadline = time.monotonic() + LOCK_WAIT_SECONDS
-            while not self._try_lock(file.fileno()):
-                file.seek(0)
-                require(
-                    time.monotonic() < deadline,
-                    f"{self.path} is being written by {file.read() or 'another process'}; "
-                    "stop it, or choose another --run_dir",
-                )
-                time.sleep(0.1)
-            job = os.environ.get("SLURM_JOB_ID")
-            file.truncate(0)
-            file.write(f"process {os.getpid()} on {socket.gethostname()}")
-            file.write(f" (job {job})" if job else "")
-            file.flush()
+    def locked(self, training: bool = True) -> Iterator[None]:
+        """Be the folder's only writer. One that is not `training` leaves the weights alone."""
+        self._check_no_links((".lock", *RESULTS, *(WEIGHTS if training else ())))
+        lock = self.path / ".lock"
+        with ExitStack() as held:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                descriptor = held.enter_context(locked(lock, LOCK_WAIT_SECONDS))
+            except LockedError:
+                holder = lock.read_text(errors="replace") or "another process"
+                raise UserError(
+                    f"{self.path} is being written by {holder}; wait for it, or choose another "
+                    "--run_dir"
+                ) from None
+            except OSError as error:
+                if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                    raise
+                raise UserError(f"{self.path} is read-only; choose another --run_dir") from None
+            holder = f"process {os.getpid()} on {socket.gethostname()}"
+            if job := os.environ.get("SLURM_JOB_ID"):
+                holder += f" (job {job})"
+            os.ftruncate(descriptor, 0)
+            os.pwrite(descriptor, holder.encode(), 0)
             yield
 
-    def _try_lock(self, descriptor: int) -> bool:
-        try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            require(
-                error.errno in (errno.EACCES, errno.EAGAIN),
-                f"{self.path} cannot be locked ({error.strerror}); "
-                "put --run_dir on a file system that has locks",
-            )
-            return False
-        return True
+    def _check_no_links(self, names: tuple[str, ...]) -> None:
+        """Refuse a folder from which a write could follow a symbolic link to somewhere else."""
+        for top in (self.path / name for name in names):
+            for path in chain([top], top.rglob("*")):
+                require(
+                    not path.is_symlink(),
+                    f"{path} is a symbolic link, and nothing is written through one; replace it "
+                    "by a copy, or choose another --run_dir",
+                )

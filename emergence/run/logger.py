@@ -1,92 +1,94 @@
-"""Writes results to a run folder: `metrics.csv`, `metrics/` and TensorBoard."""
+"""Write results to a run folder: `metrics.csv`, `metrics/` and TensorBoard."""
 
 import re
 import textwrap
 import time
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
-from emergence.callbacks.measuring.metric import Summary
 from emergence.core.arrays import save_arrays
+from emergence.core.monitoring import pixels
 from emergence.core.settings import flatten
-from emergence.onsets import Mechanism, Stages
+from emergence.onsets import ERROR, NULL, Mechanism, Stages
 from emergence.run.folder import RunFolder
+from emergence.run.measurements import ROW_COUNT
+from emergence.run.summary import Summary
 from emergence.run.table import Row
 
-NULL = "/null"
 MAX_CLOCK_SKEW_SECONDS = 60
 
 
 def _wait_to_sort_last(board: Path) -> None:
     """TensorBoard reads event files in the order of their names, which hold a time in seconds."""
-    times = [int(path.name.split(".")[3]) for path in board.rglob("events.out.tfevents.[0-9]*")]
-    time.sleep(min(max(0.0, max(times, default=0) + 1 - time.time()), MAX_CLOCK_SKEW_SECONDS))
+    names = (re.match(r"events\.out\.tfevents\.(\d+)", path.name) for path in board.rglob("*"))
+    latest = max((int(name[1]) for name in names if name), default=0)
+    time.sleep(min(max(0.0, latest + 1 - time.time()), MAX_CLOCK_SKEW_SECONDS))
 
 
-class Recorder:
+class RunLogger:
     """The one writer of a run's results. Its owner holds the folder's lock.
 
     A null goes to TensorBoard under its score's tag, as a second run named `null`, so that every
-    chart shows the two together.
+    chart shows the two together. Standard errors go to `metrics.csv` alone.
 
     Args:
         folder: The run.
-        tokens_per_step: For the `tokens` column.
+        tokens_per_step: For the `tokens` column; 0 if it is not known.
         purge_step: TensorBoard forgets what it was told of this step and later ones. Without it a
             resumed curve doubles back, and TensorBoard ignores the first purge in a folder, so a
             new run passes 0. None only adds.
-
-    Attributes:
-        latest: The last value logged under each name.
     """
 
     def __init__(self, folder: RunFolder, tokens_per_step: int, purge_step: int | None) -> None:
         self.folder, self.tokens_per_step = folder, tokens_per_step
-        self.latest: dict[str, float] = {}
         _wait_to_sort_last(folder.tensorboard)
         self.board = SummaryWriter(folder.tensorboard, purge_step=purge_step)
         self._nulls = SummaryWriter(folder.tensorboard / "null", purge_step=purge_step)
-        if purge_step is not None:
-            self.draw(row for row in folder.table.rows() if row.step >= purge_step)
+        self._earlier_rows: dict[str, list[Row]] = defaultdict(list)
+        for row in sorted(folder.table.rows()):
+            self._earlier_rows[row.metric].append(row)
+            if purge_step is not None and row.step >= purge_step:
+                self.draw(row.step, {row.name: row.value})
 
-    def draw(self, rows: Iterable[Row]) -> None:
-        """Show rows in TensorBoard alone."""
-        for row in rows:
-            writer = self._nulls if row.name.endswith(NULL) else self.board
-            writer.add_scalar(row.name.removesuffix(NULL), row.value, row.step)
-            self.latest[row.name] = row.value
+    def draw(self, step: int, values: Mapping[str, float]) -> None:
+        """Show values in TensorBoard alone."""
+        for name, value in values.items():
+            if not name.endswith(ERROR):
+                writer = self._nulls if name.endswith(NULL) else self.board
+                writer.add_scalar(name.removesuffix(NULL), value, step)
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         """Log values under their full names."""
         tokens = step * self.tokens_per_step
-        rows = [Row(step, tokens, name, float(value)) for name, value in values.items()]
-        self.folder.table.append(rows)
-        self.draw(rows)
+        self.folder.table.append(Row(step, tokens, name, float(values[name])) for name in values)
+        self.draw(step, values)
 
     def text(self, step: int, name: str, text: str) -> None:
         """Show text as it is. Indenting every line keeps TensorBoard from reading Markdown."""
         self.board.add_text(name, textwrap.indent(text, "    "), step)
 
-    def summary(self, step: int, metric: str, summary: Summary) -> None:
-        """Log one measurement."""
-        values = summary.scalars | {name + NULL: value for name, value in summary.nulls.items()}
-        self.scalars(step, {f"{metric}/{name}": value for name, value in values.items()})
-        for name, draw in summary.figures.items():
-            canvas = FigureCanvasAgg(draw())
-            canvas.draw()
-            pixels = np.asarray(canvas.buffer_rgba())[..., :3]
-            self.board.add_image(f"{metric}/{name}", pixels, step, dataformats="HWC")
+    def measurement(self, step: int, metric: str, summary: Summary, figures: bool = True) -> None:
+        """Log one measurement, and then mark it as done."""
+        values = summary.logged(metric)
+        self.scalars(step, values)
+        # TensorBoard drops a curve's later points when it is told of an earlier one.
+        for row in self._earlier_rows[metric]:
+            if row.step > step:
+                self.draw(row.step, {row.name: row.value})
+        for name, draw in summary.figures.items() if figures else ():
+            self.board.add_image(f"{metric}/{name}", pixels(draw()), step, dataformats="HWC")
         for name, text in summary.texts.items():
             self.text(step, f"{metric}/{name}", text)
         self.flush()
-        save_arrays(self.folder.arrays(metric, step), summary.arrays)
+        arrays = {**summary.arrays, ROW_COUNT: np.array(len(values))}
+        save_arrays(self.folder.arrays(metric, step), arrays)
 
     def overview(self, rules: list[Mechanism | Stages]) -> None:
         """Lay out TensorBoard's Custom Scalars page: all that has an onset, on one time axis."""
@@ -122,5 +124,7 @@ class Recorder:
 
     def close(self) -> None:
         """Flush, and end the writers' threads."""
-        self.board.close()
-        self._nulls.close()
+        try:
+            self.board.close()
+        finally:
+            self._nulls.close()

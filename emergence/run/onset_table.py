@@ -4,13 +4,15 @@ import shlex
 
 from emergence.onsets import Onset
 from emergence.run.folder import RunFolder
+from emergence.run.reading import read_run
 
 
 def _cells(onset: Onset, tokens_per_step: float) -> list[str]:
     if onset.step is None:
-        return [onset.name, f"not by step {onset.last_step:,}", "", "", ""]
-    notes = ["the run ended before it had held"] * (not onset.confirmed)
-    notes += ["still rising"] * onset.rising
+        return [onset.name, onset.status, "", "", ""]
+    notes = [] if onset.confirmed else [onset.status]
+    if onset.rising:
+        notes.append("still rising")
     return [
         onset.name,
         f"{onset.step:,.0f}",
@@ -22,9 +24,8 @@ def _cells(onset: Onset, tokens_per_step: float) -> list[str]:
 
 def onset_table(folder: RunFolder) -> str:
     """Each mechanism's onset in steps and tokens, and the command that opens TensorBoard."""
-    curves = folder.table.curves()
-    rate = next((row.tokens / row.step for row in folder.table.rows() if row.step), 0.0)
-    rows = [_cells(onset, rate) for rule in folder.onset_rules() for onset in rule.find(curves)]
+    run = read_run(folder, folder.path.name, [])
+    rows = [_cells(onset, run.tokens_per_step) for onset in run.onsets.values()]
     lines = []
     if rows:
         rows.insert(0, ["mechanism", "onset (step)", "tokens", "knot (step)", ""])

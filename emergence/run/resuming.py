@@ -1,51 +1,18 @@
 """Whether a command may go on with the run that a folder already holds."""
 
-import copy
 import os
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from emergence.core.settings import fill_seeds, flatten
 from emergence.errors import require
+from emergence.run import format1
 from emergence.run.checkpoints import Checkpoint
 from emergence.run.folder import RunFolder
-
-EXEMPT = (
-    "run_dir",
-    "seed_everything",  # compared through the three seeds that it sets
-    "checkpoint",
-    "stop",
-    "analysis.figures",
-    "data.workers",
-    "model.compile",
-    "trainer.accelerator",
-    "trainer.accumulate_grad_batches",
-    "trainer.devices",
-    "trainer.enable_model_summary",
-    "trainer.enable_progress_bar",
-    "trainer.log_every_n_steps",
-    "trainer.logger",
-    "trainer.max_time",
-    "trainer.num_nodes",
-    "trainer.profiler",
-    "trainer.strategy",
-)
-"""Settings that say how a run is carried out, and not what it computes."""
+from emergence.run.identity import LENGTHS, MAX_STEPS, Identity, same_path, summarise
 
 MAX_IDLE_STARTS = 5
-
-
-def deciding_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """The settings on which the result depends, under dotted names."""
-    config = copy.deepcopy(config)
-    fill_seeds(config, config["seed_everything"])
-    return {
-        name.replace(".init_args", ""): value
-        for name, value in flatten(config)
-        if value not in (None, {}) and not f"{name}.".startswith(tuple(f"{e}." for e in EXEMPT))
-    }
+INIT_FROM = "model.init_from"
+FINGERPRINTS = ("contents", "plugins", "samples")
 
 
 def is_finished(folder: RunFolder, config: dict[str, Any]) -> bool:
@@ -54,43 +21,54 @@ def is_finished(folder: RunFolder, config: dict[str, Any]) -> bool:
         return False
     if record["step"] >= config["trainer"]["max_steps"]:
         return True
-    kept = folder.config()
-    return record["step"] < kept["trainer"]["max_steps"] and kept["stop"] == config["stop"]
+    kept, awaited = folder.config(), config["stop"]["after"]
+    ended_early = record["step"] < kept["trainer"]["max_steps"]
+    return bool(ended_early and awaited and awaited == kept.get("stop", {}).get("after"))
 
 
-def check_same_config(folder: RunFolder, config: dict[str, Any]) -> None:
-    """Refuse a config that would give another result than the folder's."""
-    old, new = deciding_settings(folder.config()), deciding_settings(config)
-    steps = "trainer.max_steps"
-    if new["model.schedule"] == "constant" and new[steps] > old[steps]:
-        old[steps] = new[steps]
-    changes = [
-        f"{name} was {old.get(name)} and is now {new.get(name)}"
-        for name in old | new
-        if old.get(name) != new.get(name)
-    ]
-    more = f"; and {len(changes) - 8} more" if len(changes) > 8 else ""
+def check_same_experiment(folder: RunFolder, new: Identity) -> Identity:
+    """Refuse another experiment than the folder's, and return what is now known of that one."""
+    record, kept = folder.record(), folder.identity()
     require(
-        not changes,
-        f"{folder.path} holds a run with other settings ({'; '.join(changes[:8])}{more}); "
-        "choose another --run_dir",
+        not {"published", "source"} & record.keys(),
+        f"{folder.path} holds the results of emergence analyze; choose another --run_dir",
     )
+    # The first weights were read long ago, and the run that they came from may have gone on.
+    if same_path(kept.settings.get(INIT_FROM), new.settings.get(INIT_FROM)) and record["step"]:
+        new = replace(new, contents={n: c for n, c in new.contents.items() if n != INIT_FROM})
+    old_end, end = (each.config["trainer"]["max_steps"] for each in (kept, new))
+    # We cannot see the schedule of a user's own module, so its length is theirs to change.
+    extended = "model.schedule" not in new.settings or (new.extensible and not 0 <= end < old_end)
+    differences = kept.differences(new, LENGTHS if extended else [])
+    if not differences and record["format"] == 1:
+        differences = _edits_in_format_1(folder, kept)
+    require(
+        not differences,
+        f"{folder.path} holds another experiment ({summarise(differences)}); "
+        "undo the change, or choose another --run_dir",
+    )
+    known = {name: getattr(kept, name) | getattr(new, name) for name in FINGERPRINTS}
+    return replace(new, **known)
 
 
-def check_same_draw(
-    source: RunFolder, config: dict[str, Any], tables: Mapping[str, np.ndarray]
-) -> None:
-    """Refuse weights that learned another draw of this language, unless its seed was chosen."""
-    kept, language = source.config(), config["data"]["language"]
-    unseeded = language.get("init_args", {}).get("seed", 0) is None
-    if unseeded and language["class_path"] == kept["data"]["language"]["class_path"]:
-        seed, theirs = deciding_settings(kept)["data.language.seed"], source.language()
-        require(
-            seed == config["seed_everything"]
-            or all(np.array_equal(table, theirs.get(name, ())) for name, table in tables.items()),
-            f"model.init_from: {source.path} learned the grammar of seed {seed}, and this run "
-            f"would draw another; give --data.language.seed {seed}, or another if that is meant",
-        )
+def _edits_in_format_1(folder: RunFolder, kept: Identity) -> list[str]:
+    """Format 1 has its settings from `config.yaml`, which may have been edited and passed back."""
+    first = format1.first_config(folder.tensorboard)
+    if first is None:
+        return []
+    ignored = [name for name in Identity(first).settings if name not in kept.settings]
+    if kept.extensible:
+        ignored.append(MAX_STEPS)
+    return Identity(first).differences(Identity(kept.config), ignored)
+
+
+def check_nothing_is_erased(folder: RunFolder, step: int, remedy: str) -> None:
+    """Refuse to train from the beginning in a folder that holds the results of later steps."""
+    reached = max([folder.record()["step"], *folder.snapshot_steps()])
+    require(
+        step or not reached,
+        f"{folder.path} reached step {reached}, and a new start would erase its results; {remedy}",
+    )
 
 
 def check_can_load(folder: RunFolder, checkpoint: Checkpoint, zero_stage: int, ranks: int) -> None:

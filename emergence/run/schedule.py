@@ -1,11 +1,13 @@
 """The steps at which a run is analysed."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
-from itertools import count, takewhile
+from functools import cached_property
 
 from emergence.errors import require, require_at_least
 
 MAX_EVALUATIONS = 100_000
+DECADES = 12
 
 
 @dataclass
@@ -13,8 +15,8 @@ class Schedule:
     """When to take a snapshot and measure. The first and last steps are always included.
 
     Args:
-        per_decade: Log-spaced steps for each factor of ten; 0 for none.
-        every: Also every this many steps.
+        per_decade: The number of log-spaced steps for each factor of ten; 0 for none.
+        every: Also measure every this many steps.
         live: Measure during training. False saves the snapshots only, for `emergence analyze`,
             and keeps no second copy of the model on the device.
         figures: Draw the metrics' pictures for TensorBoard, which is much of a small run's time.
@@ -29,16 +31,35 @@ class Schedule:
         require(0 <= self.per_decade <= 1000, "analysis.per_decade must be from 0 to 1000")
         require_at_least(1, every=self.every)
 
-    def steps(self, last: int) -> list[int]:
-        """The steps in order. Those before `last` do not depend on it, so a run can be extended."""
-        steps = {0, last}
-        if self.per_decade:
-            spaced = (round(10 ** (index / self.per_decade)) for index in count())
-            steps.update(takewhile(lambda step: step < last, spaced))
-        if self.every:
-            require(
-                last // self.every <= MAX_EVALUATIONS,
-                f"analysis.every asks for over {MAX_EVALUATIONS:,} evaluations; raise it",
-            )
-            steps.update(range(0, last, self.every))
-        return sorted(steps)
+    def check_length(self, last: int) -> None:
+        """Refuse a schedule that is too dense for a run of this many steps."""
+        require(
+            self._place(last) <= MAX_EVALUATIONS,
+            f"analysis.every asks for over {MAX_EVALUATIONS:,} evaluations; raise it",
+        )
+
+    @cached_property
+    def _log_spaced(self) -> list[int]:
+        """The log-spaced steps, without those that `every` gives."""
+        steps = {round(10 ** (n / self.per_decade)) for n in range(DECADES * self.per_decade)}
+        return sorted(step for step in steps if not (self.every and step % self.every == 0))
+
+    def _place(self, step: int) -> int:
+        """The index of the last scheduled step up to this one. Step 0 has index 0."""
+        if step < 0:
+            return -1
+        return bisect_right(self._log_spaced, step) + (step // self.every if self.every else 0)
+
+    def is_due(self, step: int, last: int, stride: int = 1, since: int | None = None) -> bool:
+        """Whether a metric is measured at a step.
+
+        Only the last step depends on the run's length, so that a run can be extended.
+
+        Args:
+            step: The number of optimiser steps taken.
+            last: The run's last step, or -1 if that is not known.
+            stride: The metric is measured at every `stride`-th scheduled step.
+            since: The step before, where a module with several optimisers skips some.
+        """
+        before = step - 1 if since is None else since
+        return step == last or self._place(step) // stride > self._place(before) // stride

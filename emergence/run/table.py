@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from emergence.core.atomic import replacing
-from emergence.errors import UserError, require
+from emergence.errors import DamagedError, require
 
 RESERVED_NAMES = ("train", "speed", "language", "config")
 
@@ -30,6 +30,19 @@ class Row(NamedTuple):
     tokens: int
     name: str
     value: float
+
+    @property
+    def metric(self) -> str:
+        """The first part of the name: a metric's name, or one of `RESERVED_NAMES`."""
+        return self.name.partition("/")[0]
+
+
+def curves_of(rows: Iterable[Row]) -> dict[str, dict[int, float]]:
+    """Each name's value at each step."""
+    curves: dict[str, dict[int, float]] = defaultdict(dict)
+    for row in rows:
+        curves[row.name][row.step] = row.value
+    return dict(curves)
 
 
 class Table:
@@ -51,27 +64,28 @@ class Table:
             return
         with self.path.open(encoding="utf-8", newline="") as file:
             reader = csv.reader(line for line in file if line.endswith("\n"))
-            next(reader, None)
             try:
+                next(reader, None)
                 for step, tokens, name, value in filter(None, reader):
                     yield Row(int(step), int(tokens), name, float(value))
             except (ValueError, csv.Error):
-                raise UserError(
+                raise DamagedError(
                     f"{self.path}:{reader.line_num}: expected step,tokens,name,value; "
                     "mend or remove the line"
                 ) from None
 
     def curves(self) -> dict[str, dict[int, float]]:
         """Each name's value at each step."""
-        curves: dict[str, dict[int, float]] = defaultdict(dict)
-        for row in self.rows():
-            curves[row.name][row.step] = row.value
-        return dict(curves)
+        return curves_of(self.rows())
+
+    def replace(self, rows: Iterable[Row]) -> None:
+        """Replace the whole file."""
+        with replacing(self.path) as temporary:
+            Table(temporary).append(rows)
 
     def keep(self, wanted: Callable[[Row], bool]) -> None:
         """Drop a torn last line and the rows that are not wanted."""
-        with replacing(self.path) as temporary:
-            Table(temporary).append(filter(wanted, self.rows()))
+        self.replace(filter(wanted, self.rows()))
 
     def sync(self) -> None:
         """Wait until the rows are on disk."""

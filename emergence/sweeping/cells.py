@@ -5,13 +5,13 @@ import json
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from emergence.config.arguments import SHIPPED, expand, find_config
+from emergence.config.arguments import SHIPPED, as_arguments, as_text, expand, find_config
 from emergence.core.settings import flatten, short_names
 from emergence.core.yaml_files import read_config
 from emergence.errors import UserError, require
@@ -31,15 +31,17 @@ class Cell:
 
     Attributes:
         name: Made of the swept values and the seed, so it stays as the grid gains values.
-        arguments: For `emergence fit`.
+        arguments: Its arguments for `emergence fit`.
+        homes: The sweep file's folder, for each argument that comes from that file.
     """
 
     name: str
     arguments: tuple[str, ...]
+    homes: dict[str, Path] = field(default_factory=dict, compare=False)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the arguments and with the content of their configs."""
+        """A digest of the arguments and their configs. While it stays, no new check is needed."""
         return _digest(json.dumps(expand(list(self.arguments)).arguments))
 
 
@@ -48,7 +50,7 @@ class Sweep:
     """A sweep file, read.
 
     Attributes:
-        name: Of its default folder.
+        name: The name of its default folder.
         cells: Seed by seed, so that a sweep that is cut short has begun every condition.
         scores: Scalars that its report draws, besides those that have an onset.
     """
@@ -109,10 +111,12 @@ def _cells(content: dict, home: Path, overrides: list[str], count: int | None) -
         configs = base + _names(own.pop(CONFIG, None), CONFIG)
         require(configs, "it names no config to start from; add a line such as 'base: quick'")
         arguments = [f"--config={_locate(config, home)}" for config in configs]
-        conditions.append((label, (*arguments, *_arguments(fixed), *overrides, *_arguments(own))))
+        before, after = as_arguments(fixed), as_arguments(own)
+        homes = {each: home.absolute() for each in before + after if each not in overrides}
+        conditions.append((label, (*arguments, *before, *overrides, *after), homes))
     cells = [
-        Cell(_name(label, seed), (*arguments, f"--seed_everything={seed}"))
-        for seed, (label, arguments) in product(seeds, conditions)
+        Cell(_name(label, seed), (*arguments, f"--seed_everything={seed}"), homes)
+        for seed, (label, arguments, homes) in product(seeds, conditions)
     ]
     name, times = Counter(cell.name for cell in cells).most_common(1)[0]
     require(times == 1, f"it asks for {name} more than once")
@@ -167,21 +171,13 @@ def _locate(config: str, home: Path) -> Path:
     return (beside if beside.is_file() else find_config(config)).resolve()
 
 
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
-
-
-def _arguments(settings: dict[str, Any]) -> list[str]:
-    return [f"--{key}={_text(value)}" for key, value in settings.items()]
-
-
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _slug(value: Any) -> str:
     """Safe in a path and in a shell. A value that had to be changed keeps a mark of its own."""
-    text = _text(value)
+    text = as_text(value)
     safe = re.sub(r"[^A-Za-z0-9.+-]+", "_", text)
     return text if safe == text or text.isidentifier() else f"{safe.strip('_')}-{_digest(text)[:6]}"
 

@@ -1,68 +1,79 @@
-"""Every check that `emergence fit` makes, on every cell, before any of them trains."""
+"""Make every check that `emergence fit` makes, on every cell, before any of them trains."""
 
-import json
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from emergence.config.cli import FitCLI
+from emergence.callbacks.measuring.identifying import input_paths
 from emergence.core import signals
-from emergence.errors import UserError, require
-from emergence.run.resuming import check_same_config, deciding_settings, is_finished
+from emergence.core.digests import stamp
+from emergence.errors import DamagedError, UserError, require
+from emergence.run.identity import Identity, comparable
 from emergence.sweeping.cells import Cell
-from emergence.sweeping.folder import SweepFolder
+from emergence.sweeping.folder import Entry, SweepFolder
 from emergence.sweeping.processes import Slot, forked
-from emergence.training.allocation import allocate
-from emergence.training.training import Training
-
-Config = dict[str, Any]
-
-
-def _identity(config: Config) -> str:
-    return json.dumps(deciding_settings(config), sort_keys=True)
+from emergence.training.experiment import Experiment
+from emergence.training.process import quiet_lightning
+from emergence.training.run import prepare_run
 
 
-def check_cells(
-    cells: list[Cell], folder: SweepFolder, slots: list[Slot]
-) -> dict[str, tuple[str, Config]]:
-    """Each cell's run folder and resolved config, by its name. A signal leaves some out.
+@dataclass(frozen=True)
+class Checked:
+    """A cell that has passed its checks: its entry for the manifest, and its identity."""
 
-    A cell whose settings an existing run has takes that run, whatever it is called: a grid that
-    gains an axis renames all its cells.
+    entry: Entry
+    identity: Identity
+
+
+def check_cells(cells: list[Cell], folder: SweepFolder, slots: list[Slot]) -> dict[str, Checked]:
+    """Check each cell, and return the results by its name. A signal leaves some out.
+
+    A cell that is the experiment of an existing run takes that run, whatever it is called: a grid
+    that gains an axis renames all its cells.
     """
     places = {name: entry.folder for name, entry in folder.manifest().cells.items()}
-    runs = [folder.run(path.parent.name) for path in sorted(folder.path.glob("*/run.json"))]
-    existing = {_identity(run.config()): run.path.name for run in runs}
-    checked, owners = {}, dict[str, str]()
+    existing = {}
+    for path in sorted(folder.path.glob("*/run.json")):
+        with suppress(DamagedError):  # The cell that owns it, if any does, reports the damage.
+            identity = existing[path.parent.name] = folder.run(path.parent.name).identity()
+            _ = identity.settings  # Computed once here, and not in every forked process.
+    checked: dict[str, Checked] = {}
     for cell, result, status in forked(partial(_check, folder, places, existing), cells, slots):
         if signals.received():
             continue
         require(result, f"checking {cell.name} ended with status {status}; no run was started")
         require(not isinstance(result, str), f"{cell.name}: {result}; no run was started")
-        for mark in (result[0], _identity(result[1])):
-            require(
-                owners.setdefault(mark, cell.name) == cell.name,
-                f"{owners[mark]} and {cell.name} would be the same run; remove one, or, if only "
-                "their seeds differ, take the fixed seeds out of the config",
-            )
         checked[cell.name] = result
+    _check_distinct(checked)
     return checked
 
 
+def _check_distinct(checked: dict[str, Checked]) -> None:
+    owners: dict[object, str] = {}
+    all_settings = comparable([each.identity for each in checked.values()])
+    for (name, each), settings in zip(checked.items(), all_settings, strict=True):
+        for mark in (each.entry.folder, frozenset(settings.items())):
+            require(
+                owners.setdefault(mark, name) == name,
+                f"{owners[mark]} and {name} would be the same run; remove one, or, if only "
+                "their seeds differ, take the fixed seeds out of the config",
+            )
+
+
 def _check(
-    folder: SweepFolder, places: dict[str, str], existing: dict[str, str], cell: Cell
-) -> tuple[str, Config] | str:
+    folder: SweepFolder, places: dict[str, str], existing: dict[str, Identity], cell: Cell
+) -> Checked | str:
+    """The result, or the reason why the cell is refused."""
     try:
-        cli = FitCLI(list(cell.arguments))
-        name = existing.get(_identity(cli.settings)) or places.get(cell.name, cell.name)
-        run = folder.run(name)
-        if run.exists():
-            check_same_config(run, cli.settings)
-        else:
-            run.check_free()
-        if not is_finished(run, cli.settings):
-            checkpoint = run.checkpoints.latest()
-            built = cli.build(run.language() if run.exists() else None, bool(checkpoint))
-            Training(built, allocate(cli.settings["trainer"]), run, checkpoint)
+        with quiet_lightning():
+            experiment = Experiment(list(cell.arguments), cell.homes)
+            identity, name = experiment.identity, places.get(cell.name, cell.name)
+            # The cell's own folder comes first, so that a stray copy of it is not chosen.
+            candidates = sorted(existing, key=name.__ne__)
+            name = next((each for each in candidates if existing[each].same_as(identity)), name)
+            prepare_run(experiment, folder.run(name))
     except (UserError, OSError) as error:
         return str(error)
-    return name, cli.settings
+    config, inputs = identity.config, list(input_paths(identity.config))
+    end = {"trainer": {"max_steps": config["trainer"]["max_steps"]}, "stop": config["stop"]}
+    return Checked(Entry(name, cell.fingerprint, end, None, inputs, stamp(inputs)), identity)

@@ -1,16 +1,15 @@
 """A sweep's folder: a run folder for each cell, their logs, and what state each is in."""
 
 import json
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
-
 from emergence.core.atomic import write_text
+from emergence.core.digests import stamp
+from emergence.core.locks import is_locked, locked
 from emergence.errors import UserError, require
 from emergence.run.folder import RunFolder
 from emergence.run.resuming import is_finished
@@ -25,15 +24,24 @@ class Entry:
 
     Attributes:
         folder: Its run folder's name. That is its own, unless it was first run under another.
-        fingerprint: Of the settings that were checked.
-        end: Those of its settings that say where its run ends.
+        fingerprint: The cell's fingerprint when it was checked.
+        end: The settings that say where its run ends.
         task: The array task that it was last given to.
+        inputs: The files that it reads, with those of its plug-ins; None in format 1.
+        stamp: Their stamp when it was checked.
     """
 
     folder: str
     fingerprint: str
     end: dict[str, Any]
     task: str | None = None
+    inputs: list[str] | None = None
+    stamp: str | None = None
+
+    def is_current(self, cell: Cell) -> bool:
+        """Whether no setting or file of the cell has been edited since it was checked."""
+        unedited = self.inputs is None or stamp(self.inputs) == self.stamp
+        return unedited and self.fingerprint == cell.fingerprint
 
 
 @dataclass
@@ -42,18 +50,6 @@ class Manifest:
 
     cells: dict[str, Entry] = field(default_factory=dict)
     scores: list[str] = field(default_factory=list)
-
-
-def _held(lock: Path) -> bool:
-    """Whether another process holds this lock. Asking does not take it."""
-    try:
-        with lock.open("rb") as file:
-            os.lockf(file.fileno(), os.F_TEST, 0)
-    except FileNotFoundError:
-        return False
-    except (BlockingIOError, PermissionError):
-        return True
-    return False
 
 
 class SweepFolder:
@@ -88,7 +84,7 @@ class SweepFolder:
         """Change the manifest while other commands wait."""
         self.logs.mkdir(parents=True, exist_ok=True)
         self.work.mkdir(exist_ok=True)
-        with FileLock(self.work / "manifest.lock"):
+        with locked(self.work / "manifest.lock"):
             manifest = self.manifest()
             yield manifest
             write_text(self.path / "sweep.json", json.dumps(asdict(manifest), indent=2) + "\n")
@@ -101,15 +97,9 @@ class SweepFolder:
         """All that this run has printed, over all its starts."""
         return self.logs / f"{name}.log"
 
-    def claim(self, name: str) -> bool:
-        """Keep other sweeps off this run for as long as this process lives, unless one has it."""
-        descriptor = os.open(self.work / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            os.lockf(descriptor, os.F_TLOCK, 0)
-        except (BlockingIOError, PermissionError):
-            os.close(descriptor)
-            return False
-        return True
+    def claim(self, name: str) -> AbstractContextManager[int]:
+        """Keep other sweeps off this run. It raises `LockedError` if one has it."""
+        return locked(self.work / f"{name}.lock", patience=0)
 
     def state(self, cell: Cell, entry: Entry | None, queue: set[str]) -> State:
         """How far a cell is. A run that says it is running, and holds no lock, was killed.
@@ -121,11 +111,11 @@ class SweepFolder:
         """
         name = entry.folder if entry else cell.name
         run = self.run(name)
-        if _held(self.work / f"{name}.lock") or _held(run.path / ".lock"):
+        if is_locked(self.work / f"{name}.lock") or is_locked(run.path / ".lock"):
             return "running"
         record = run.record() if run.exists() else {}
         if record.get("status") == "finished":
-            if not entry or entry.fingerprint != cell.fingerprint:
+            if not entry or not entry.is_current(cell):
                 return "changed"
             if is_finished(run, entry.end):
                 return "done"

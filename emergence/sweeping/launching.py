@@ -12,6 +12,7 @@ from emergence.sweeping.processes import Sharing, Slot
 from emergence.sweeping.status import states, status_table, tally
 
 if TYPE_CHECKING:
+    from emergence.sweeping.checking import Checked
     from emergence.sweeping.running import Work
 
 LEFT_ALONE = ("done", "running", "queued")
@@ -33,7 +34,9 @@ def launch(
 ) -> int:
     """Do what is missing, stopped or failed, and return how many runs failed."""
     found = states(sweep.cells, folder)
-    if not dry_run and all(state in LEFT_ALONE for state in found.values()):
+    # Format 1 did not note a cell's files, so only a check can tell whether they have been edited.
+    files_known = all(entry.inputs is not None for entry in _entries(sweep, folder))
+    if not dry_run and files_known and all(state in LEFT_ALONE for state in found.values()):
         with folder.editing() as manifest:
             manifest.scores = sweep.scores
         print(f"Nothing to start. {tally(found)}")
@@ -53,7 +56,8 @@ def launch(
         return 0
     with folder.editing() as manifest:
         entries, found = _survey(sweep, checked, folder)
-        work = [checked[name] for name, state in found.items() if state not in LEFT_ALONE]
+        to_start = [checked[name] for name, state in found.items() if state not in LEFT_ALONE]
+        work = [(each.entry.folder, each.identity.config) for each in to_start]
         print(f"{tally(found)}. Starting {len(work)} in {folder.path}.", flush=True)
         tasks = submit(work, len(slots)) if submit and work else {}
         # A cell that has left the file keeps its entry only while it has a run or a task.
@@ -66,15 +70,19 @@ def launch(
     return 0 if submit else run_cells(work, folder, slots)
 
 
+def _entries(sweep: Sweep, folder: SweepFolder) -> list[Entry]:
+    kept = folder.manifest().cells
+    return [kept[cell.name] for cell in sweep.cells if cell.name in kept]
+
+
 def _survey(
-    sweep: Sweep, checked: dict[str, "Work"], folder: SweepFolder
+    sweep: Sweep, checked: dict[str, "Checked"], folder: SweepFolder
 ) -> tuple[dict[str, Entry], dict]:
     """Each cell's new entry, and its state under it."""
     manifest = folder.manifest()
     queue, entries = queued_tasks(manifest), {}
     tasks = {entry.folder: entry.task for entry in manifest.cells.values() if entry.task in queue}
     for cell in sweep.cells:
-        place, config = checked[cell.name]
-        end = {"trainer": {"max_steps": config["trainer"]["max_steps"]}, "stop": config["stop"]}
-        entries[cell.name] = Entry(place, cell.fingerprint, end, tasks.get(place))
+        entry = checked[cell.name].entry
+        entries[cell.name] = replace(entry, task=tasks.get(entry.folder))
     return entries, {c.name: folder.state(c, entries[c.name], queue) for c in sweep.cells}

@@ -1,9 +1,10 @@
-"""Trains checked cells on this machine."""
+"""Train checked cells on this machine."""
 
 import gc
 import importlib
 import os
 import sys
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,14 @@ import numba
 import torch
 import yaml
 
-from emergence.__main__ import main as command
 from emergence.core import signals
 from emergence.core.atomic import write_text
 from emergence.core.exports import import_all
+from emergence.core.locks import LockedError
+from emergence.errors import exiting_in_one_line
 from emergence.sweeping.folder import SweepFolder
 from emergence.sweeping.processes import Slot, forked
+from emergence.training.fitting import fit_arguments
 
 Work = tuple[str, dict[str, Any]]
 """A run folder's name, and the resolved config, which later edits of a file do not reach."""
@@ -24,8 +27,7 @@ Work = tuple[str, dict[str, Any]]
 
 def preload() -> None:
     """Do once what every run would otherwise do as it starts."""
-    for name in ("emergence.commands.fit", "torch._dynamo"):
-        importlib.import_module(name)
+    importlib.import_module("torch._dynamo")
     for package in ("datamodules.languages", "callbacks.metrics"):
         import_all(f"emergence.{package}")
     numba.njit(lambda: 0)()
@@ -59,15 +61,20 @@ def run_cells(work: list[Work], folder: SweepFolder, slots: list[Slot]) -> int:
 
 
 def _train(folder: SweepFolder, work: Work) -> bool:
+    """Train one run in this process, unless another sweep has it."""
     name, settings = work
-    if not folder.claim(name):
-        return False
-    log = os.open(folder.log(name), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-    for descriptor in (1, 2):
-        os.dup2(log, descriptor)
-    config = folder.work / f"{name}.yaml"
-    write_text(config, yaml.safe_dump(settings, sort_keys=False))
-    # Lightning starts a run's other ranks by repeating these arguments.
-    sys.argv[1:] = ["fit", f"--config={config}", f"--run_dir={folder.run(name).path}"]
-    command()
+    with ExitStack() as held:
+        try:
+            held.enter_context(folder.claim(name))
+        except LockedError:
+            return False
+        log = os.open(folder.log(name), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        for descriptor in (1, 2):
+            os.dup2(log, descriptor)
+        config = folder.work / f"{name}.yaml"
+        write_text(config, yaml.safe_dump(settings, sort_keys=False))
+        # Lightning starts a run's other ranks by repeating these arguments.
+        sys.argv[1:] = ["fit", f"--config={config}", f"--run_dir={folder.run(name).path}"]
+        with exiting_in_one_line():
+            fit_arguments(sys.argv[2:])
     return True

@@ -43,7 +43,7 @@ def status_table(
         place = entries[name].folder if name in entries else name
         run, log, note = folder.run(place), folder.log(place), ""
         if state == "changed":
-            note = "finished, but its settings have been edited since"
+            note = "finished, but its settings or files have been edited since"
         elif state == "done":
             note = f"step {run.record()['step']:,}"
         elif run.exists():

@@ -9,38 +9,16 @@ import torch
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
-    SLURMEnvironment,
     TorchElasticEnvironment,
 )
 from lightning.pytorch.strategies import DDPStrategy, Strategy
 
+from emergence.core.lightning_internals import SrunEnvironment
 from emergence.errors import require
 from emergence.lightning_modules.zero import Zero
+from emergence.training.process import srun_tasks
 
 ZERO_STAGES = {f"deepspeed_stage_{stage}": stage for stage in (1, 2, 3)}
-
-
-class _Srun(SLURMEnvironment):
-    """Lightning's own requeue saves in the middle of a step, so `train.sh` requeues instead."""
-
-    def __init__(self) -> None:
-        super().__init__(auto_requeue=False)
-
-    @staticmethod
-    def _validate_srun_variables() -> None:
-        """`allocate` takes any even layout; Lightning would insist on --ntasks-per-node."""
-
-
-def srun_tasks() -> int:
-    """How many tasks the `srun` that started this process has; 1 without `srun`."""
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
-
-
-def first_process() -> bool:
-    """Whether this is rank 0, which is known before the ranks have met."""
-    if srun_tasks() > 1 and not TorchElasticEnvironment.detect():
-        return os.environ["SLURM_PROCID"] == "0"
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK"))
 
 
 @dataclass(frozen=True)
@@ -48,7 +26,7 @@ class Allocation:
     """The processes of a run.
 
     Attributes:
-        devices: On each node, as the Trainer takes them.
+        devices: The devices on each node, as the Trainer takes them.
         zero_stage: The ZeRO stage, or 0 for DDP and for one process.
     """
 
@@ -60,7 +38,7 @@ class Allocation:
 
     @property
     def ranks(self) -> int:
-        """Processes on all nodes."""
+        """The number of processes on all nodes."""
         return self.nodes * (self.devices if isinstance(self.devices, int) else len(self.devices))
 
     def strategy(self, weights: int) -> Strategy | str:
@@ -96,7 +74,7 @@ def allocate(trainer: dict[str, Any]) -> Allocation:
         environment, each = TorchElasticEnvironment(), int(os.environ["LOCAL_WORLD_SIZE"])
         launched = int(os.environ["WORLD_SIZE"]) // each
     elif srun_tasks() > 1:
-        environment, layout = _Srun(), os.environ["SLURM_STEP_TASKS_PER_NODE"]
+        environment, layout = SrunEnvironment(), os.environ["SLURM_STEP_TASKS_PER_NODE"]
         require("," not in layout, f"the nodes have {layout} tasks; use --ntasks-per-node")
         launched = int(os.environ["SLURM_STEP_NUM_NODES"])
         each = srun_tasks() // launched

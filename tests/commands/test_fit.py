@@ -38,7 +38,7 @@ def test_the_folder_holds_what_the_manual_says(run):
         *("checkpoints", "snapshots", "metrics", "tensorboard"),
     }
     record = json.loads((run.path / "run.json").read_text())
-    assert (record["format"], record["status"], record["step"]) == (1, "finished", 12)
+    assert (record["format"], record["status"], record["step"]) == (2, "finished", 12)
     assert record["versions"]["torch"] == torch.__version__
     assert run.table.path.read_text().startswith("step,tokens,name,value\n")
     assert all(row.tokens == row.step * 8 * 24 for row in run.table.rows())

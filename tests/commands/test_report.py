@@ -78,7 +78,7 @@ def test_names_stay_text_and_an_old_figure_goes_but_a_users_file_stays(tmp_path)
     assert "<script>" not in (tmp_path / "report" / "index.html").read_text()
     rows = table(tmp_path, "runs")
     assert (rows[0]["path_"], rows[1]["run"]) == (f"'{HOSTILE}", "'@b")
-    assert "1 not finished" in table(tmp_path, "onsets")[1]["note"]
+    assert "1 run not finished" in table(tmp_path, "onsets")[1]["note"]
     assert (tmp_path / "report" / "curve-old.pdf").exists()
     (tmp_path / "report" / "mine.pdf").touch()
     shutil.rmtree(tmp_path / "@b")

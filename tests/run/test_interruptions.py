@@ -13,6 +13,7 @@ from lightning.fabric.plugins.io import torch_io
 
 from emergence.errors import UserError
 from emergence.run.folder import RunFolder
+from emergence.run.identity import Identity
 from emergence.run.resuming import MAX_IDLE_STARTS, count_start
 from tests.runs import (
     FRAGILE,
@@ -119,7 +120,7 @@ def test_a_full_disk_costs_no_checkpoint(undisturbed, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(torch_io, "_atomic_save", fill_up)
-        with pytest.raises(UserError, match=r"No space left.*resumes from step 10"):
+        with pytest.raises(UserError, match=rf"No space left.*--run_dir {tmp_path}/run to resume"):
             fit(tmp_path / "run", *FRAGILE, "--checkpoint.keep=1")
     assert_identical(fit(tmp_path / "run", *FRAGILE), undisturbed)
 
@@ -132,7 +133,7 @@ def test_results_are_not_erased_because_the_checkpoints_were(undisturbed, tmp_pa
 
 def test_a_job_that_gets_nowhere_is_not_restarted_for_ever(tmp_path, monkeypatch):
     folder = RunFolder(tmp_path)
-    folder.create({}, {})
+    folder.create(Identity({"seed_everything": 0}), {})
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     for step in [*range(10), *[10] * MAX_IDLE_STARTS]:
         count_start(folder, step)

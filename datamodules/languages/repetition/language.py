@@ -1,6 +1,5 @@
 """Controlled bigram repetition, after Aoyama, Wilcox and Schneider (arXiv 2511.16893)."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from emergence.core.cache import cached
+from emergence.core.digests import file_digest
 from emergence.datamodules.counter_rng import make_key
 from emergence.datamodules.examples import Examples, Objective, Windows
 from emergence.datamodules.files.bigram_counts import count_bigrams
@@ -41,7 +41,7 @@ class Repetition(Language):
         reliability: The share of those whose next token also followed them earlier.
         text: A UTF-8 file whose bigram counts make the base matrix. The settings below then do not
             apply.
-        marginal: The shape of the base matrix's stationary law.
+        marginal: The shape of the base matrix's stationary distribution.
         dependency: Whether rows differ, and so are optimised. If not, each is the marginal.
         categories: Whether rows of one category are alike: a mean cosine of 0.4, not 0.1.
         category_count: How many equal blocks of consecutive ids there are.
@@ -64,6 +64,8 @@ class Repetition(Language):
     iterations: int = 500
     accept_misses: bool = False
     seed: int | None = None
+
+    input_files = ("text",)
 
     def __post_init__(self) -> None:
         require_at_least(16, context=self.context)
@@ -123,9 +125,9 @@ class Repetition(Language):
         return self.tables["words"].tobytes().decode().split()
 
     def build(self) -> dict[str, np.ndarray]:
-        """`transitions` [word or 1, word], its `stationary` law, and what is known of it."""
+        """`transitions` [word or 1, word], its `stationary` distribution, and its statistics."""
         if self.text is not None:
-            tables = self._counted(Path(self.text))
+            tables = self._counted(Path(self.text).expanduser())
         elif self.dependency:
             tables = self._optimised()
         else:
@@ -149,8 +151,7 @@ class Repetition(Language):
             }
 
         require(path.is_file(), f"{path} is not a file; text must name a UTF-8 text file")
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = file_digest(path)
         return cached("base-matrices", f"counted 1 {digest} {self.words} {self.context}", compute)
 
     def _optimised(self) -> dict[str, np.ndarray]:
@@ -218,10 +219,10 @@ class Repetition(Language):
         return Windows(tokens)
 
     def oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
-        """The uniform guess, the base matrix's row, and the sampler's own law."""
+        """The uniform guess, the base matrix's row, and the sampler's own distribution."""
         if objective != "next_token":
             return {}
-        return {"uniform": self._guess, "base": self._base_rows, "exact": self._exact_laws}
+        return {"uniform": self._guess, "base": self._base_rows, "exact": self._exact}
 
     def bayes_optimal(self, objective: Objective = "next_token") -> str | None:
         return "exact" if objective == "next_token" else None
@@ -235,9 +236,9 @@ class Repetition(Language):
         rows /= rows.sum(-1, keepdims=True)
         return rows
 
-    def _exact_laws(self, examples: Examples) -> np.ndarray:
-        tokens, laws = examples.inputs, self._base_rows(examples)
-        batch, seen = np.arange(len(tokens)), np.zeros_like(laws[:, 0], bool)
+    def _exact(self, examples: Examples) -> np.ndarray:
+        tokens, distributions = examples.inputs, self._base_rows(examples)
+        batch, seen = np.arange(len(tokens)), np.zeros_like(distributions[:, 0], bool)
         for position, current in enumerate(tokens.T):
             seen[batch, current] = True
             followers = np.zeros_like(seen)
@@ -245,11 +246,11 @@ class Repetition(Language):
             followers[window, tokens[window, earlier + 1]] = True
             others = seen & ~followers
             others[batch, current] = False
-            row, gate = laws[:, position], self._gates[position + 1]
+            row, gate = distributions[:, position], self._gates[position + 1]
             follow = self.reliability * followers.any(1, keepdims=True)
             rest = gate * _within(row, others) + (1 - gate) * _within(row, ~seen)
-            laws[:, position] = follow * _within(row, followers) + (1 - follow) * rest
-        return laws
+            distributions[:, position] = follow * _within(row, followers) + (1 - follow) * rest
+        return distributions
 
 
 def _within(rows: np.ndarray, allowed: np.ndarray) -> np.ndarray:

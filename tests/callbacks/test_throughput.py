@@ -19,7 +19,7 @@ def test_a_models_flops_are_those_that_torch_counts(root, settings):
 
 def test_utilisation_is_logged_only_where_the_peak_is_known(tmp_path, monkeypatch):
     assert "speed/mfu" not in board(fit(tmp_path / "cpu").tensorboard).Tags()["scalars"]
-    monkeypatch.setattr("emergence.callbacks.training_log.get_available_flops", lambda *_: 1e12)
+    monkeypatch.setattr("emergence.callbacks.throughput.get_available_flops", lambda *_: 1e12)
     run = fit(tmp_path / "known")
     mfu, speed = (
         board(run.tensorboard).Scalars(f"speed/{n}") for n in ("mfu", "tokens_per_second")

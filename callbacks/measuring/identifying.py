@@ -1,0 +1,174 @@
+"""Work out the identity of a run, from its config or from the objects in a user's Trainer."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from torch import Tensor
+
+from emergence.callbacks.measuring.metric import Metric
+from emergence.core.classes import (
+    class_path,
+    configured_classes,
+    default_settings,
+    describe,
+    is_shipped,
+)
+from emergence.core.digests import array_digest, content_digest, digest
+from emergence.core.settings import fill_seeds
+from emergence.datamodules.corpus import Corpus, global_seed
+from emergence.datamodules.fingerprints import (
+    languages_in,
+    plugin_fingerprints,
+    windows_fingerprint,
+)
+from emergence.datamodules.input_files import file_settings, is_input, paths_in
+from emergence.datamodules.language import Language
+from emergence.datamodules.stream import Stream
+from emergence.errors import UserError
+from emergence.lightning_modules.language_model import LanguageModel
+from emergence.lightning_modules.model import Model
+from emergence.lightning_modules.optimizers import describe_optimizer
+from emergence.run.definition import Definition
+from emergence.run.folder import RunFolder
+from emergence.run.identity import Identity, named_settings, tables_digest
+from emergence.run.schedule import Schedule
+
+GROUPS = {"data": Corpus, "model": LanguageModel, "analysis": Schedule, "trainer": Trainer}
+"""The class whose settings each group of a config holds."""
+
+
+def identify(config: dict[str, Any], stream: Stream, files_may_be_gone: bool = False) -> Identity:
+    """The identity of a config, without the fingerprints that `with_first_windows` adds.
+
+    Args:
+        config: The resolved config.
+        stream: Its data. A language that has not been restored reads its files now.
+        files_may_be_gone: Whether a run has kept what the language read. The content of a file
+            that is no longer there is then unknown, and no error.
+    """
+    defaults: dict[str, Any] = {}
+    contents: dict[str, str] = {}
+    languages = dict(languages_in(stream.language))
+    for holder, kind, settings in configured_classes(config, GROUPS):
+        # A default that is a class has settings of its own, which are recorded with that class.
+        plain = {name for name in settings if not _holds_class(settings[name])}
+        defaults |= {f"{holder}.{n}": d for n, d in default_settings(kind).items() if n in plain}
+        for setting in file_settings(kind, settings):
+            leaves = dict(named_settings(settings[setting], f"{holder}.{setting}"))
+            if holder in languages and setting in kind.input_files:  # type: ignore[attr-defined]
+                try:
+                    contents |= dict.fromkeys(leaves, tables_digest(languages[holder].tables))
+                except UserError:
+                    if not files_may_be_gone or _all_present(kind, settings):
+                        raise
+                continue
+            for name, value in leaves.items():
+                paths = [Path(text).expanduser() for text in paths_in(value)]
+                if paths and all(is_input(kind, setting, path) for path in paths):
+                    contents[name] = digest(*map(_content, paths))
+    return Identity(config, defaults, contents, plugin_fingerprints(stream))
+
+
+def _holds_class(value: Any) -> bool:
+    return isinstance(value, dict) and "class_path" in value
+
+
+def _all_present(kind: type, settings: dict[str, Any]) -> bool:
+    texts = (text for name in file_settings(kind, settings) for text in paths_in(settings[name]))
+    return all(Path(text).expanduser().exists() for text in texts)
+
+
+def _content(path: Path) -> str:
+    """A digest of a file or folder. A run folder stands for its last weights."""
+    run = RunFolder(path)
+    if path.is_dir() and run.exists():
+        snapshots = run.weights_folder().snapshots()
+        return content_digest(snapshots[max(snapshots)] if snapshots else path / "run.json")
+    return content_digest(path)
+
+
+def input_paths(config: dict[str, Any]) -> Iterator[str]:
+    """The files that a config names, and those that define its plug-ins."""
+    for _, kind, settings in configured_classes(config, GROUPS):
+        source = getattr(sys.modules[kind.__module__], "__file__", None)
+        if source and not is_shipped(kind) and issubclass(kind, Language | Metric):
+            yield source
+        for setting in file_settings(kind, settings):
+            texts = paths_in(settings[setting])
+            yield from (text for text in texts if is_input(kind, setting, Path(text)))
+
+
+def with_first_windows(identity: Identity, stream: Stream) -> Identity:
+    """Add the fingerprint of the first training windows, which needs the grammar to be built."""
+    samples = {**identity.samples, "the first windows": windows_fingerprint(stream)}
+    return replace(identity, samples=samples)
+
+
+def define_metrics(identity: Identity, metrics: Mapping[str, Metric]) -> dict[str, Definition]:
+    """What each of the metrics in a config stands for."""
+    return {
+        name: Definition.within(identity, name, metric.version, metric.stride)
+        for name, metric in metrics.items()
+    }
+
+
+def describe_data(stream: Stream) -> dict[str, Any]:
+    """A stream as the group `data` of a config."""
+    data = describe(stream)["init_args"] | {"seed": stream.seed or 0}
+    fill_seeds(data, getattr(stream.language, "seed", None) or 0)
+    return data
+
+
+def identify_objects(
+    trainer: Trainer,
+    network: Model,
+    data: Stream,
+    schedule: Schedule,
+    metrics: Mapping[str, Metric],
+) -> Identity:
+    """The identity of a run in a user's own Trainer, with `data` as its data."""
+    settings: dict[str, Any] = {
+        "max_steps": trainer.max_steps,
+        "precision": None if trainer.precision == "32-true" else trainer.precision,
+        "gradient_clip_val": trainer.gradient_clip_val,
+        "gradient_clip_algorithm": getattr(trainer.gradient_clip_algorithm, "value", None),
+    }
+    if not isinstance(trainer.datamodule, Corpus):  # type: ignore[attr-defined]
+        # Only a Corpus keeps the global batch the same whatever the ranks and the accumulation.
+        settings["batches_per_step"] = trainer.world_size * trainer.accumulate_grad_batches
+    if trainer.max_steps < 0:
+        settings["max_epochs"] = trainer.max_epochs
+    config = {
+        "seed_everything": global_seed() or 0,
+        "data": describe_data(data),
+        "model": _describe_model(trainer, trainer.lightning_module, network),
+        "analysis": asdict(schedule),
+        "trainer": settings,
+        "metrics": describe(metrics),
+    }
+    return identify(config, data)
+
+
+def _describe_model(trainer: Trainer, module: LightningModule, network: Model) -> dict[str, Any]:
+    if isinstance(module, LanguageModel):
+        return module.config()
+    # DeepSpeed wraps an optimiser, and keeps it under this name.
+    optimizers = [getattr(each, "optimizer", each) for each in trainer.optimizers]
+    return {
+        "module": class_path(type(module)),
+        "hparams": describe(module.hparams),
+        "network": network.description(),
+        "optimizer": describe_optimizer(optimizers[0]) if optimizers else None,
+        "schedulers": [class_path(type(each.scheduler)) for each in trainer.lr_scheduler_configs],
+        "seed": global_seed() or 0,
+    }
+
+
+def with_first_weights(identity: Identity, weights: Mapping[str, Tensor]) -> Identity:
+    """Add the fingerprint of weights that no recorded seed has drawn."""
+    fingerprint = array_digest(weight.float().cpu().numpy() for weight in weights.values())
+    return replace(identity, samples={**identity.samples, "the first weights": fingerprint})

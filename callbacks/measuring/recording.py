@@ -1,0 +1,139 @@
+"""The part of an analysis that keeps a run folder. Only rank 0 uses it."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+
+import numpy as np
+from lightning import Trainer
+from torch import Tensor
+
+from emergence.callbacks.measuring.identifying import (
+    define_metrics,
+    identify_objects,
+    with_first_weights,
+    with_first_windows,
+)
+from emergence.callbacks.measuring.metric import Metric
+from emergence.datamodules.statistics import measure_language
+from emergence.datamodules.stream import Stream
+from emergence.errors import require
+from emergence.lightning_modules.model import Model
+from emergence.onsets import Mechanism, Stages
+from emergence.run import measurements
+from emergence.run.definition import Definition
+from emergence.run.folder import RunFolder
+from emergence.run.identity import Identity
+from emergence.run.logger import RunLogger
+from emergence.run.resuming import check_nothing_is_erased, check_same_experiment
+from emergence.run.schedule import Schedule
+
+SAMPLES_SHOWN = 4
+
+
+class Recording(ExitStack):
+    """A run folder that is open for writing. Closing it flushes the logs and frees the lock.
+
+    Args:
+        folder: The run.
+        training: Whether weights will be written too, and not only results.
+
+    Attributes:
+        definitions: What each metric's name stands for, once `claim` has been called.
+        logger: The writer of the results, once `begin` has been called.
+    """
+
+    definitions: dict[str, Definition]
+    logger: RunLogger
+
+    def __init__(self, folder: RunFolder, training: bool = True) -> None:
+        super().__init__()
+        self.folder, self._training, self._locked = folder, training, False
+
+    def lock(self) -> None:
+        """Become the folder's only writer, unless a new run would overwrite somebody's files."""
+        if not self._locked:
+            if not self.folder.exists():
+                self.folder.check_free()
+            self.enter_context(self.folder.locked(self._training))
+            self._locked = True
+
+    def claim(
+        self, identity: Identity, stream: Stream, definitions: dict[str, Definition], step: int
+    ) -> None:
+        """Begin a run in the folder, or go on from `step` with the same experiment."""
+        self.lock()
+        self._stream, self.definitions = stream, definitions
+        if not self.folder.exists():
+            return self.folder.create(identity, stream.language.tables)
+        identity = check_same_experiment(self.folder, identity)
+        measurements.check_names(self.folder, definitions)
+        measurements.upgrade(self.folder)
+        self.folder.set_identity(identity, status="running", step=step)
+
+    def claim_for(
+        self,
+        trainer: Trainer,
+        network: Model,
+        weights: Mapping[str, Tensor],
+        data: Stream,
+        schedule: Schedule,
+        metrics: Mapping[str, Metric],
+    ) -> None:
+        """Claim the folder for a user's own Trainer, which has restored any checkpoint by now."""
+        step, corpus = trainer.global_step, trainer.datamodule  # type: ignore[attr-defined]
+        stream = corpus if isinstance(corpus, Stream) else data
+        identity = measured = identify_objects(trainer, network, data, schedule, metrics)
+        if stream is not data:
+            identity = identify_objects(trainer, network, stream, schedule, metrics)
+        identity = with_first_windows(identity, stream)
+        if step == 0:
+            identity = with_first_weights(identity, weights)
+        self.lock()
+        if self.folder.exists():
+            remedy = "give trainer.fit its last checkpoint as ckpt_path, or choose another run_dir"
+            check_nothing_is_erased(self.folder, step, remedy)
+            record = self.folder.record()
+            require(
+                record["status"] != "finished" or step >= record["step"],
+                f"{self.folder.path} finished at step {record['step']}, and going on from step "
+                f"{step} would erase its later results; {remedy}",
+            )
+        self.claim(
+            identity, stream, define_metrics(measured, metrics if schedule.live else {}), step
+        )
+
+    def begin(
+        self, step: int, tokens_per_step: int, rules: list[Mechanism | Stages]
+    ) -> dict[int, list[str]]:
+        """Forget what came after `step`, and open the logs.
+
+        Returns:
+            The metrics that earlier snapshots still need. Their rows have been lost, or their
+            version has changed.
+        """
+        folder, config, definitions = self.folder, self.folder.config(), self.definitions
+        schedule, last = Schedule(**config["analysis"]), config["trainer"]["max_steps"]
+
+        def due(at: int) -> list[str]:
+            return [n for n, each in definitions.items() if schedule.is_due(at, last, each.stride)]
+
+        measurements.define(folder, definitions, rules)
+        measurements.rewind(folder, step, due(step))
+        done = measurements.done_steps(folder, definitions)
+        earlier = (at for at in folder.snapshot_steps() if at < step)
+        missing = {at: [name for name in due(at) if at not in done[name]] for at in earlier}
+        folder.table.keep(lambda row: row.metric not in missing.get(row.step, ()))
+        self.logger = self.enter_context(closing(RunLogger(folder, tokens_per_step, step)))
+        if step == 0:
+            self._introduce(self._stream, rules)
+        return {at: names for at, names in missing.items() if names}
+
+    def _introduce(self, stream: Stream, rules: list[Mechanism | Stages]) -> None:
+        """Log what is known before training: the config, and the language's statistics."""
+        scores = [rule.score for rule in rules if isinstance(rule, Mechanism)]
+        self.logger.overview(rules)
+        self.logger.hyperparameters(self.folder.config(), ["train/loss", *scores])
+        statistics = measure_language(stream)
+        self.logger.scalars(0, {f"language/{name}": value for name, value in statistics.items()})
+        windows = stream.windows("validation", np.arange(SAMPLES_SHOWN)).tokens
+        self.logger.text(0, "language/samples", "\n\n".join(map(stream.language.decode, windows)))

@@ -1,0 +1,49 @@
+"""Find the data and the model that an analysis measures, and copy the model."""
+
+import copy
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.strategies import FSDPStrategy, ModelParallelStrategy
+
+from emergence.datamodules.stream import Stream
+from emergence.errors import UserError, require
+from emergence.lightning_modules.model import Model
+
+
+def find_data(trainer: Trainer, given: Stream | None) -> Stream:
+    """The given data, or else the trainer's `Corpus`."""
+    data = given or trainer.datamodule  # type: ignore[attr-defined]
+    if not isinstance(data, Stream):
+        raise UserError(
+            "Analysis needs a language to measure on; train on a Corpus, or give "
+            "Analysis(..., data=Corpus(language))"
+        )
+    return data
+
+
+def find_network(trainer: Trainer, module: LightningModule, given: Model | None) -> Model:
+    """The given model, or else the only `Model` among the module's children."""
+    require(
+        not isinstance(trainer.strategy, FSDPStrategy | ModelParallelStrategy),
+        f"Analysis cannot gather the weights under {type(trainer.strategy).__name__}; "
+        "use DDP or DeepSpeed",
+    )
+    children = [child for child in module.children() if isinstance(child, Model)]
+    network = given if given is not None else children[0] if len(children) == 1 else None
+    if not isinstance(network, Model):
+        raise UserError(
+            f"Analysis does not know which part of {type(module).__name__} maps token ids to "
+            "logits; give Analysis(..., model=Adapter(network, data.shape))"
+        )
+    weights = set(map(id, network.parameters()))
+    require(
+        not weights or weights & set(map(id, module.parameters())),
+        f"the model given to Analysis shares no weight with the {type(module).__name__} that the "
+        "trainer runs, so its scores would never change; wrap that module's own network",
+    )
+    return network
+
+
+def replicate(network: Model) -> Model:
+    """A float32 copy in eval mode, which metrics may use without reaching what is trained."""
+    return copy.deepcopy(network).float().eval().requires_grad_(False)

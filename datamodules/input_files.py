@@ -1,0 +1,42 @@
+"""Which settings name input files."""
+
+import os
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from emergence.core.classes import is_shipped
+from emergence.datamodules.language import Language
+
+
+def file_settings(kind: type, settings: dict[str, Any]) -> list[str]:
+    """The settings of a class that may name input files.
+
+    A class lists them in `input_files`. In a plug-in language, any other setting counts too if it
+    looks like a path; it is an input file if there is a file of that name.
+    """
+    declared = [name for name in getattr(kind, "input_files", ()) if settings.get(name)]
+    if is_shipped(kind) or not issubclass(kind, Language):
+        return declared
+    return [
+        name
+        for name, value in settings.items()
+        if name in declared or any("." in path or "/" in path for path in paths_in(value))
+    ]
+
+
+def paths_in(value: Any) -> Iterator[str]:
+    """The texts in a setting that holds one path, a list of them, or paths by name."""
+    if isinstance(value, str | PathLike):
+        yield str(value)
+    elif isinstance(value, list | tuple | dict) and "class_path" not in value:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from paths_in(item)
+
+
+def is_input(kind: type, setting: str, path: Path) -> bool:
+    """Whether a setting's file exists. Only a setting that is declared may name a folder."""
+    # Unlike those of Path, these take a text that is too long for a name to be no file.
+    declared = setting in getattr(kind, "input_files", ())
+    return os.path.exists(path) if declared else os.path.isfile(path)  # noqa: PTH110, PTH113

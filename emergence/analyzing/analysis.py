@@ -1,0 +1,99 @@
+"""`emergence analyze`, from its parsed options to its last line."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+import torch
+
+from emergence.analyzing import requests
+from emergence.analyzing.backlog import Backlog
+from emergence.analyzing.requests import Request
+from emergence.analyzing.subjects import PublishedRun, SavedRun, Subject, default_folder
+from emergence.callbacks.measuring.recording import Recording
+from emergence.config.data import trust
+from emergence.core.disk import explaining_full_disk
+from emergence.errors import UserError, require
+from emergence.lightning_modules.adapters.huggingface.revisions import Published
+from emergence.run import measurements
+from emergence.run.folder import RunFolder
+from emergence.run.onset_table import onset_table
+
+
+def analyze(options: Namespace, arguments: list[str]) -> None:
+    """Measure what is missing. `arguments` are the settings of the data and the metrics."""
+    device, source = choose_device(options.device), RunFolder(options.source)
+    if is_run := source.exists():
+        for option in ("revisions", "tokens_per_step"):
+            require(
+                getattr(options, option) is None,
+                f"--{option} is for a Hugging Face model, and {source.path} is a run folder",
+            )
+        published, folder = Published.of(source), RunFolder(options.run_dir or source.path)
+    else:
+        published = Published.named(options.source, options.revisions, options.tokens_per_step)
+        folder = RunFolder(options.run_dir) if options.run_dir else default_folder(published)
+    trust(options.trust)
+    remedy = "make room, and the same command does what is left"
+    with explaining_full_disk(folder.path, remedy), Recording(folder, training=False) as recording:
+        if folder.exists():
+            recording.lock()
+        if published and not is_run:
+            request = requests.for_model(published, arguments)
+        else:
+            request = requests.for_run(source, arguments, options.trust)
+            if problem := source.config_copy_problem():
+                print(f"Note: {problem}.")
+        subject: Subject
+        if published:
+            subject = PublishedRun(published, folder)
+        else:
+            context = requests.run_stream(source, options.trust).language.context
+            subject = SavedRun(source, folder, options.trust, context)
+        failures, measured = dict[int, str](), False
+        for backlog in _backlogs(subject, request, options):
+            backlog.work(device, recording.lock)
+            failures |= backlog.failures
+            measured |= bool(backlog.pending)
+    if not measured:
+        print("All of this is already measured.")
+    if failures:
+        steps = f"nothing was measured at step {', '.join(map(str, failures))}: "
+        raise UserError((steps if subject.has_steps else "") + next(iter(failures.values())))
+    print(f"The values are in {folder.table.path}.")
+    if subject.has_steps:
+        print(onset_table(folder))
+
+
+def _backlogs(subject: Subject, request: Request, options: Namespace) -> Iterator[Backlog]:
+    """What was asked for; and then, one at a time, each metric that `metrics.csv` has lost."""
+    folder, lost = subject.folder, _lost_steps(subject.folder)
+    require(
+        request.metrics or lost,
+        "there is nothing to measure; add a metric with --metrics.NAME CLASS",
+    )
+    backlog = Backlog(subject, request, options.steps)
+    if lost:
+        print(
+            f"{folder.table.path} has been cut or deleted. Its measurements are made again from "
+            "the snapshots. Any lost training loss is not, but TensorBoard still has it."
+        )
+    yield backlog
+    for name, steps in _lost_steps(folder).items():
+        definition = folder.definitions().get(name)
+        if definition and (possible := set(steps) & set(subject.steps) - set(backlog.failures)):
+            yield Backlog(
+                subject, requests.for_definition(folder, definition, options.trust), possible
+            )
+
+
+def _lost_steps(folder: RunFolder) -> dict[str, list[int]]:
+    return measurements.lost_steps(folder, folder.measured_steps(), folder.table.rows())
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else a GPU if there is one."""
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name or default).device
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"--device {name}: {str(error).splitlines()[0]}") from None

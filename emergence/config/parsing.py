@@ -1,0 +1,127 @@
+"""Parse a command line and build its classes, in the same way for every command."""
+
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import yaml
+from jsonargparse import ArgumentError, ArgumentParser, Namespace, _typehints
+
+from emergence.config.arguments import CommandLine
+from emergence.config.locating import locate_files
+from emergence.core.classes import class_path, require_trusted
+from emergence.core.exports import import_all, module_names
+from emergence.errors import UserError, require
+from emergence.run.table import check_metric_name
+
+
+def allow_plugins() -> None:
+    """Let `class_path` name a class in a file of the current folder, after installed packages."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+@contextmanager
+def trusting_only(modules: Collection[str]) -> Iterator[None]:
+    """Let the parser resolve our own classes and those of these modules, and no others.
+
+    A config can spell a class in many ways, and jsonargparse sends them all through one function.
+    Its own allowlist cannot serve, since it lasts for the rest of the process.
+    """
+    import_object, refusals = _typehints.import_object, []
+
+    def import_if_trusted(path: str, *rest: Any, **named: Any) -> Any:
+        try:
+            # A class that is named alone arrives with the path of its file.
+            module, _, name = str(path).rpartition(".")
+            kind = vars(sys.modules[module]).get(name) if module in sys.modules else None
+            if "." in str(path) and module not in modules:
+                require_trusted(class_path(kind) if isinstance(kind, type) else path, modules)
+        except UserError as refusal:
+            refusals.append(refusal)
+            raise
+        return import_object(path, *rest, **named)
+
+    with patch.object(_typehints, "import_object", import_if_trusted):
+        try:
+            yield
+        except UserError as error:
+            # jsonargparse buries the refusal in a list of all the types that it tried.
+            raise next(iter(refusals), error) from None
+
+
+def add_metrics(parser: ArgumentParser, line: CommandLine) -> None:
+    """Add an argument for each name that the command line gives under `metrics`."""
+    from emergence.callbacks.measuring.metric import Metric  # inspect does without torch
+
+    import_all("emergence.callbacks.metrics")
+    group = parser.add_argument_group("Metrics: --metrics.NAME CLASS adds one, =null removes it")
+    given = [(key.split(".")[1], value) for key, value in line.given if key.startswith("metrics.")]
+    defined = {name for name, value in given if value is not None}
+    for name in dict.fromkeys(name for name, _ in given):
+        check_metric_name(name)
+        require(
+            name in defined or name in module_names("emergence.callbacks.metrics"),
+            f"metrics.{name} is no metric of this run; it has {', '.join(sorted(defined))}",
+        )
+        group.add_argument(f"--metrics.{name}", type=Metric | None)
+
+
+def parse(
+    parser: ArgumentParser, line: CommandLine, groups: Mapping[str, type]
+) -> tuple[Namespace, dict[str, Any]]:
+    """Parse with a parser that has `exit_on_error=False`, and fail in one line.
+
+    Args:
+        parser: The parser.
+        line: The command line.
+        groups: The class of each top-level group whose own settings may name files.
+
+    Returns:
+        The parsed config, with each input file's full path; and the same as plain data.
+    """
+    import_all("emergence.datamodules.languages")
+    try:
+        parsed = parser.parse_args(line.arguments)
+    except ArgumentError as error:
+        raise UserError(one_line(str(error))) from None
+    locate_files(parsed, groups, line)
+    config = yaml.safe_load(parser.dump(parsed, skip_unset=False))
+    # A removed metric leaves no name behind, which a repeat of this config would not know.
+    if metrics := {name: each for name, each in config.pop("metrics", {}).items() if each}:
+        config["metrics"] = metrics
+    return parsed, config
+
+
+def instantiate(parser: ArgumentParser, parsed: Namespace) -> Namespace:
+    """Build the classes of a parsed config, and pass on their own refusals unwrapped.
+
+    `metrics` becomes a dict, without those that were removed.
+    """
+    try:
+        built = parser.instantiate(parsed)
+    except (ValueError, TypeError) as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, UserError):
+            cause = cause.__cause__ or cause.__context__
+        raise cause or UserError(one_line(str(error))) from None
+    metrics = dict((built.get("metrics") or Namespace()).items())
+    vars(built)["metrics"] = {name: each for name, each in metrics.items() if each is not None}
+    return built
+
+
+def one_line(message: str) -> str:
+    """A jsonargparse message without its lists of types and copies of the input."""
+    noise = (
+        "Given value",
+        "Subtypes:",
+        "Errors:",
+        "Does not validate",
+        "- Expected a <class 'None",
+    )
+    lines = [line.strip() for line in message.splitlines()]
+    kept = [line.removeprefix("- ") for line in lines if line and not line.startswith(noise)]
+    return " ".join(dict.fromkeys(kept))

@@ -1,0 +1,36 @@
+"""All that relies on a private name of Lightning, apart from the DeepSpeed strategy."""
+
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+
+class SrunEnvironment(SLURMEnvironment):
+    """Lightning's own requeue saves in the middle of a step, so `train.sh` requeues instead."""
+
+    def __init__(self) -> None:
+        super().__init__(auto_requeue=False)
+
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        """We accept any even layout of tasks, where Lightning insists on --ntasks-per-node."""
+
+
+def disable_signal_handlers(trainer: Trainer) -> None:
+    """Lightning's SIGTERM handler starts a collective in mid-step, and then exits unsaved."""
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+
+
+def reset_batch_counts(checkpoint: dict[str, Any]) -> None:
+    """Make a resumed run count its batches from 0, so that it may use another accumulation."""
+    if "loops" in checkpoint:
+        batches = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        for counts in (batches["total"], batches["current"]):
+            counts.update(dict.fromkeys(counts, 0))
+
+
+def may_save_at(callback: Callback, step: int) -> bool:
+    """Whether this is a `ModelCheckpoint` that may save right after this optimiser step."""
+    every = getattr(callback, "_every_n_train_steps", 0)
+    return bool((every and step % every == 0) or getattr(callback, "_train_time_interval", None))

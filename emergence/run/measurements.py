@@ -1,0 +1,205 @@
+"""Which measurements a run folder holds, and the edits that keep each curve one measurement."""
+
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import asdict
+from functools import cache
+
+from emergence.core.arrays import load_arrays
+from emergence.core.atomic import PARTIAL
+from emergence.errors import DamagedError, require
+from emergence.onsets import Mechanism, Stages
+from emergence.run.definition import Definition
+from emergence.run.folder import RunFolder
+from emergence.run.identity import summarise
+from emergence.run.schedule import Schedule
+from emergence.run.table import RESERVED_NAMES, Row
+
+ROW_COUNT = "__rows__"
+"""In a measurement's npz file, the number of rows that it has in `metrics.csv`."""
+
+
+def check_names(folder: RunFolder, wanted: Mapping[str, Definition]) -> None:
+    """Refuse a metric's name that the run already uses for another measurement."""
+    kept = folder.definitions()
+    for name in wanted.keys() & kept.keys():
+        stride = f"metrics.{name}.stride"
+        differences = kept[name].identity.differences(wanted[name].identity, [stride])
+        require(
+            not differences,
+            f"{folder.path} has {name} with other settings ({summarise(differences)}); "
+            f"give this one a new name, such as --metrics.{name}2",
+        )
+
+
+def upgrade(folder: RunFolder) -> None:
+    """Bring a folder of format 1 to the current format. The caller holds the lock."""
+    if folder.record()["format"] == 1:
+        set_aside(folder, unscheduled_in_format_1(folder))
+        folder.update()
+
+
+def define(
+    folder: RunFolder, wanted: Mapping[str, Definition], rules: list[Mechanism | Stages]
+) -> None:
+    """Record what each name stands for, and the rules for its onsets.
+
+    The values of another version of a metric are renamed `NAME@VERSION`.
+    """
+    kept, kept_rules = folder.definitions(), folder.onset_rules()
+    for name, definition in wanted.items():
+        if name in kept and kept[name].version != definition.version:
+            old_name = f"{name}@{kept[name].version}"
+            _rename(folder, name, old_name)
+            kept[old_name] = kept[name]
+            kept_rules = [rule for rule in kept_rules if not rule.scalars[0].startswith(f"{name}/")]
+    folder.update(
+        metrics={name: each.to_record() for name, each in {**kept, **wanted}.items()},
+        onsets=[asdict(rule) for rule in dict.fromkeys(kept_rules + rules)],
+    )
+
+
+def _rename(folder: RunFolder, old: str, new: str) -> None:
+    """Each step can be repeated, so a kill in between loses nothing."""
+    rows = list(folder.table.rows())
+    if any(row.metric == old for row in rows):
+        folder.table.replace(
+            row._replace(name=new + row.name.removeprefix(old)) if row.metric == old else row
+            for row in rows
+            if row.metric != new
+        )
+    source, target = (folder.arrays(name, 0).parent for name in (old, new))
+    if source.exists():
+        shutil.rmtree(target, ignore_errors=True)
+        source.rename(target)
+
+
+def lost_steps(
+    folder: RunFolder, measured: Mapping[str, list[int]], rows: Iterable[Row]
+) -> dict[str, list[int]]:
+    """The measurements that are marked as done, but lack some or all rows in `metrics.csv`.
+
+    Args:
+        folder: The run.
+        measured: `folder.measured_steps()`, read before the rows, since the run may be live.
+        rows: All rows of `metrics.csv`, in order.
+    """
+    counts: dict[str, Counter[int]] = defaultdict(Counter)
+    last = None
+    for row in rows:
+        last = row.metric, row.step
+        counts[row.metric][row.step] += 1
+    lost = defaultdict(list)
+    for name, steps in measured.items():
+        own, most = counts[name], max(counts[name].values(), default=1)
+        for step in steps:
+            if own[step] == most and (name, step) != last:
+                continue
+            # Format 1 kept no count. Only the last measurement in the file can be cut in two.
+            others = (count for other, count in own.items() if other != step)
+            expected = min(others, default=1) if (name, step) == last else 1
+            try:
+                marked = load_arrays(folder.arrays(name, step), [ROW_COUNT])
+            except DamagedError:
+                marked = {}
+            if own[step] < marked.get(ROW_COUNT, expected):
+                lost[name].append(step)
+    return dict(lost)
+
+
+def done_steps(folder: RunFolder, wanted: Mapping[str, Definition]) -> dict[str, set[int]]:
+    """The steps at which the folder has each metric's values, in full and in the wanted version."""
+    if not folder.exists():
+        return {name: set() for name in wanted}
+    measured, kept = folder.measured_steps(), folder.definitions()
+    lost = lost_steps(folder, measured, folder.table.rows())
+    return {
+        name: set(measured.get(name, ())) - set(lost.get(name, ()))
+        if kept.get(name, definition).version == definition.version
+        else set()
+        for name, definition in wanted.items()
+    }
+
+
+def cut_table_error(folder: RunFolder) -> DamagedError:
+    """The error for a run whose `metrics.csv` has lost measurements."""
+    return DamagedError(
+        f"{folder.table.path} has been cut or deleted; to rebuild its measurements from the "
+        f"snapshots, run: emergence analyze {folder.path}"
+    )
+
+
+Selection = Callable[[str | None, int], bool]
+"""Takes a metric's name, or None for the snapshot, and a step."""
+
+
+def unscheduled(folder: RunFolder, steps: Collection[int] | None = None) -> Selection:
+    """Select what a run of the folder's length would not measure, at these steps or at any."""
+    identity = folder.identity()
+    if "analysis" not in identity.config:
+        return lambda name, step: False
+    schedule, last = (
+        Schedule(**identity.config["analysis"]),
+        identity.config["trainer"]["max_steps"],
+    )
+    strides: dict[str | None, int] = {n: each.stride for n, each in folder.definitions().items()}
+    return lambda name, step: (
+        name not in RESERVED_NAMES
+        and (steps is None or step in steps)
+        and not schedule.is_due(step, last, strides.get(name, 1))
+    )
+
+
+def unscheduled_in_format_1(folder: RunFolder) -> Selection:
+    """Select the earlier ends of an extended run, which format 1 left among its evaluations."""
+    if folder.record()["format"] == 1:
+        return cache(unscheduled(folder))
+    return lambda name, step: False
+
+
+def set_aside(folder: RunFolder, selected: Selection) -> None:
+    """Move measurements and snapshots to `earlier_ends/`."""
+    aside = folder.earlier_ends
+    if rows := [row for row in folder.table.rows() if selected(row.metric, row.step)]:
+        both = {(row.step, row.name): row for row in [*aside.table.rows(), *rows]}
+        aside.table.replace(both.values())
+    moves = [
+        (folder.arrays(name, step), aside.arrays(name, step))
+        for name, steps in folder.measured_steps().items()
+        for step in steps
+        if selected(name, step)
+    ]
+    steps = [step for step in folder.snapshot_steps() if selected(None, step)]
+    for source, target in moves + [(folder.snapshot(step), aside.snapshot(step)) for step in steps]:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(target)
+    if rows:
+        folder.table.keep(lambda row: not selected(row.metric, row.step))
+
+
+def rewind(folder: RunFolder, step: int, again: Collection[str]) -> None:
+    """Leave the folder as an unbroken run would have it when it saved its checkpoint at `step`.
+
+    Args:
+        folder: The run, whose identity already gives its new length.
+        step: The step that training resumes from.
+        again: The metrics that will be measured at that step once more.
+    """
+    set_aside(folder, unscheduled(folder, [step]))
+
+    def dropped(name: str, at: int) -> bool:
+        return at > step or (at == step and name in {*again, "language"})
+
+    folder.checkpoints.discard_after(step)
+    for name, steps in folder.measured_steps().items():
+        for at in steps:
+            if dropped(name, at):
+                folder.arrays(name, at).unlink()
+    folder.table.keep(lambda row: not dropped(row.metric, row.step))
+    for at in folder.snapshot_steps():
+        if at > step:
+            folder.snapshot(at).unlink()
+    for pattern in ("", "snapshots/", "metrics/*/"):
+        for path in folder.path.glob(f"{pattern}.*{PARTIAL}"):
+            path.unlink()

@@ -1,0 +1,43 @@
+"""The results of one measurement, as a metric returns them and a run folder stores them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from emergence.onsets import ERROR, NULL
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass
+class Summary:
+    """One measurement's results. Each name is logged after the metric's own: `induction/NAME`.
+
+    Attributes:
+        scalars: For `metrics.csv` and TensorBoard. Leave out a value that is undefined.
+        nulls: What the scalar of the same name would be without the mechanism; `NAME/null`.
+        arrays: For `metrics/`.
+        figures: For TensorBoard, drawn only when called.
+        texts: For TensorBoard, shown as they are.
+        errors: The standard error of the scalar of the same name; `NAME/standard_error`. A scalar
+            that has a null and no error here gets one by resampling the examples.
+    """
+
+    scalars: dict[str, float] = field(default_factory=dict)
+    nulls: dict[str, float] = field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    figures: dict[str, Callable[[], "Figure"]] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+
+    def logged(self, metric: str) -> dict[str, float]:
+        """The scalars, nulls and errors under the names that they are logged by."""
+        parts = {"": self.scalars, NULL: self.nulls, ERROR: self.errors}
+        return {
+            f"{metric}/{name}{suffix}": float(value)
+            for suffix, values in parts.items()
+            for name, value in values.items()
+        }

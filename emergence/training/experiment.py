@@ -1,0 +1,48 @@
+"""A run's settings and data, before it has a folder or a model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from emergence.callbacks.measuring.identifying import identify
+from emergence.config.cli import FitCLI
+from emergence.datamodules.corpus import Corpus
+from emergence.errors import require
+from emergence.run.folder import RunFolder
+from emergence.training.allocation import allocate
+
+
+class Experiment:
+    """A parsed command line of `emergence fit`. The arguments are those of `FitCLI`.
+
+    Attributes:
+        name: The name of its first config.
+        run_dir: The folder that it asks for, if any.
+        config: The resolved config, as plain data.
+        built: The config with its classes built, as `FitCLI.build` gives it.
+        allocation: The processes that it would train in.
+        identity: Its identity, without the first windows. A file that is missing counts as unknown.
+    """
+
+    def __init__(self, arguments: list[str], homes: Mapping[str, Path] | None = None) -> None:
+        cli = FitCLI(arguments, homes)
+        self.name, self.run_dir, self.config = cli.name, cli.config.run_dir, cli.settings
+        self.allocation = allocate(self.config["trainer"])
+        self.built = cli.build()
+        self.data: Corpus = self.built.data
+        self.identity = identify(self.config, self.data, files_may_be_gone=True)
+
+    def check_same_grammar(self, source: RunFolder) -> None:
+        """Refuse weights that learned another draw of this language, unless its seed was chosen."""
+        theirs, language = source.identity().settings, self.config["data"]["language"]
+        unseeded = language.get("init_args", {}).get("seed", 0) is None
+        if unseeded and theirs["data.language"] == self.identity.settings["data.language"]:
+            seed, tables = theirs["data.language.seed"], source.language()
+            ours = self.data.language.tables
+            require(
+                seed == self.config["seed_everything"]
+                or all(np.array_equal(ours[name], tables.get(name, ())) for name in ours),
+                f"model.init_from: {source.path} learned the grammar of seed {seed}, and this run "
+                f"would draw another; give --data.language.seed {seed}, or the seed that you mean",
+            )

@@ -1,0 +1,166 @@
+"""One run: check it against its folder, build it from the public pieces, and train it."""
+
+from contextlib import suppress
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Timer
+
+from emergence.callbacks.analysis import Analysis
+from emergence.callbacks.checkpointing import Checkpointing
+from emergence.callbacks.measuring.identifying import define_metrics, with_first_windows
+from emergence.callbacks.measuring.recording import Recording
+from emergence.callbacks.progress import Progress
+from emergence.callbacks.stop_after import StopAfter
+from emergence.callbacks.throughput import Throughput
+from emergence.core.lightning_internals import disable_signal_handlers
+from emergence.errors import UserError
+from emergence.lightning_modules.language_model import LanguageModel
+from emergence.onsets import Mechanism
+from emergence.run import resuming
+from emergence.run.checkpoints import Checkpoint
+from emergence.run.folder import RunFolder
+from emergence.run.outcome import Outcome
+from emergence.training.experiment import Experiment
+from emergence.training.sizes import check_memory, sketch
+
+
+def prepare_run(experiment: Experiment, folder: RunFolder) -> "PreparedRun | None":
+    """Make every check that comes before training, and write nothing.
+
+    Returns:
+        The run, ready to train; or None if the folder holds it and it is finished.
+    """
+    if not folder.exists():
+        folder.check_free()
+        return PreparedRun(experiment, folder, None)
+    resuming.check_same_experiment(folder, experiment.identity)
+    if resuming.is_finished(folder, experiment.config):
+        return None
+    checkpoint, allocation = folder.checkpoints.latest(), experiment.allocation
+    if checkpoint:
+        resuming.check_can_load(folder, checkpoint, allocation.zero_stage, allocation.ranks)
+    else:
+        remedy = "its checkpoints are gone, so choose another --run_dir"
+        resuming.check_nothing_is_erased(folder, 0, remedy)
+    experiment.data.language.restore(folder.language())
+    run = PreparedRun(experiment, folder, checkpoint)
+    resuming.check_same_experiment(folder, run.identity)
+    return run
+
+
+class PreparedRun:
+    """A run whose module, callbacks and trainer have been built and checked.
+
+    Attributes:
+        step: The step that training starts from.
+        weights: The number of weights in the model.
+    """
+
+    def __init__(
+        self, experiment: Experiment, folder: RunFolder, checkpoint: Checkpoint | None
+    ) -> None:
+        built, self.data = experiment.built, experiment.data
+        self.folder, self.checkpoint, self.allocation = folder, checkpoint, experiment.allocation
+        self.step = checkpoint.step if checkpoint else 0
+        options = dict(vars(built.trainer))
+        self.data.check_split(self.allocation.ranks, options["accumulate_grad_batches"])
+        built.analysis.check_length(options["max_steps"])
+        self.module = self._make_module(experiment)
+        self.weights = sum(weight.numel() for weight in self.module.parameters())
+        self.identity = with_first_windows(experiment.identity, self.data)
+        self.analysis = Analysis(built.metrics, schedule=built.analysis)
+        self.analysis.last_step = options["max_steps"]
+        self.analysis.prepare(self.data, self.module.network)
+        self.module.check_objective(self.data.objective)
+        try:
+            self.module.configure_optimizers()
+            self.trainer = self._make_trainer(options, self._make_callbacks(built, options))
+            self.data.check_trainer(self.trainer)
+        except (MisconfigurationException, ValueError) as error:
+            raise UserError(" ".join(str(error).split())) from None
+
+    def _make_module(self, experiment: Experiment) -> LanguageModel:
+        settings, shape = dict(vars(experiment.built.model)), self.data.shape
+        if self.checkpoint:
+            settings["init_from"] = None
+        if (network := sketch(settings["network"], shape)) is not None:
+            check_memory(network, self.data, self.allocation, experiment.config)
+        module = LanguageModel(shape, **settings)
+        if settings["init_from"] is not None:
+            experiment.check_same_grammar(RunFolder(settings["init_from"]))
+        return module
+
+    def _make_callbacks(self, built: Any, options: dict[str, Any]) -> list[Callback]:
+        analysis = self.analysis
+        # Lightning's Timer would count the time of earlier starts too, and stop in mid-step.
+        seconds = Timer(options["max_time"]).time_remaining()
+        self.checkpointing = Checkpointing(
+            analysis, self.folder.checkpoints, seconds, **vars(built.checkpoint)
+        )
+        stop_after = StopAfter(analysis, **vars(built.stop))
+        stop_after.check()
+        throughput = Throughput(analysis, self.module.network.flops_per_token())
+        # In this order, a step's checkpoint precedes its analysis.
+        callbacks: list[Callback] = [throughput, self.checkpointing, analysis, stop_after]
+        if options["enable_progress_bar"] is not False:
+            scores = (rule.score for rule in analysis.rules if isinstance(rule, Mechanism))
+            callbacks.append(Progress(options["max_steps"], next(scores, None)))
+        theirs = options["callbacks"] or []
+        return callbacks + (theirs if isinstance(theirs, list) else [theirs])
+
+    def _make_trainer(self, options: dict[str, Any], callbacks: list[Callback]) -> Trainer:
+        allocation = self.allocation
+        ours = {
+            "accelerator": allocation.accelerator,
+            "devices": allocation.devices,
+            "num_nodes": allocation.nodes,
+            "strategy": allocation.strategy(self.weights),
+            "plugins": [allocation.environment],
+            "callbacks": callbacks,
+            "logger": options["logger"] or False,
+            "enable_model_summary": bool(options["enable_model_summary"]),
+            "enable_progress_bar": False,
+            "enable_checkpointing": False,
+            "use_distributed_sampler": False,
+            "limit_val_batches": 0,
+            # Under SLURM, Lightning resumes from any hpc_ckpt file that it finds in this folder.
+            "default_root_dir": self.folder.path,
+            # Lightning calls no hook if no step is left, but the last analysis may be.
+            "max_steps": max(options["max_steps"], self.step + 1),
+            "max_epochs": -1,
+            "max_time": None,
+        }
+        trainer = Trainer(**options | ours)
+        disable_signal_handlers(trainer)
+        return trainer
+
+    def claim(self, recording: Recording) -> None:
+        """On rank 0, create or reopen the folder, and have the results written to it."""
+        live = self.analysis.metrics if self.analysis.schedule.live else {}
+        recording.claim(self.identity, self.data, define_metrics(self.identity, live), self.step)
+        resuming.count_start(self.folder, self.step)
+        self.analysis.recording = recording
+
+    @property
+    def saved_step(self) -> int:
+        """The step that the run would now resume from."""
+        return getattr(self.checkpointing, "saved_step", self.step)
+
+    def train(self) -> Outcome:
+        """Train until the last step, a signal or a divergence. Rank 0 keeps `run.json` true."""
+        path = self.checkpoint.path if self.checkpoint else None
+        try:
+            self.trainer.fit(self.module, datamodule=self.data, ckpt_path=path, weights_only=True)
+        except BaseException:
+            # On a full disk this fails too, and must not hide the error that ended the run.
+            with suppress(OSError):
+                self._record_status("failed")
+            raise
+        self._record_status(self.analysis.outcome.status)
+        return self.analysis.outcome
+
+    def _record_status(self, status: str) -> None:
+        if self.analysis.recording:
+            self.folder.update(status=status, step=self.saved_step)

@@ -1,0 +1,88 @@
+"""Refuse a model or a batch that cannot fit in memory, before the model is built."""
+
+from collections.abc import Callable, Mapping
+from itertools import count
+from typing import Any
+
+import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from emergence.core.memory import host_memory, require_memory
+from emergence.datamodules.corpus import Corpus
+from emergence.datamodules.examples import Shape
+from emergence.errors import require
+from emergence.lightning_modules.model import Model, seeded
+from emergence.training.allocation import Allocation
+
+MAX_TENSORS = 10_000
+"""The most weight tensors in a network. A transformer's layer has about a dozen."""
+
+
+def sketch(network: Callable[[Shape], Model], shape: Shape) -> Model | None:
+    """The network on the meta device, where weights have sizes but take no memory.
+
+    Returns:
+        None for a network that needs real values as it is built, such as a hand-set one.
+    """
+    tensors = count(1)
+
+    def count_tensor(*_: object) -> None:
+        require(
+            next(tensors) <= MAX_TENSORS,
+            f"model.network has over {MAX_TENSORS:,} weight tensors, which is the limit; "
+            "give it fewer layers",
+        )
+
+    try:
+        with (
+            register_module_parameter_registration_hook(count_tensor),
+            torch.device("meta"),
+            seeded(0),
+        ):
+            return network(shape)
+    except RuntimeError as error:
+        require("overflow" not in str(error), "model.network is too large to be built; narrow it")
+        return None
+
+
+def check_memory(
+    network: Model, data: Corpus, allocation: Allocation, settings: Mapping[str, Any]
+) -> None:
+    """Refuse a run whose weights or activations exceed the memory of a rank's device.
+
+    Args:
+        network: The model, or a sketch of it.
+        data: The corpus.
+        allocation: The processes.
+        settings: The run's resolved config.
+    """
+    trainer, optimizer = settings["trainer"], str(settings["model"]["optimizer"])
+    trained, moments = not settings["model"]["freeze"], 2 if "Adam" in optimizer else 0
+    on_cpu = allocation.accelerator == "cpu"
+    if on_cpu:
+        available = host_memory() // (allocation.ranks // allocation.nodes)
+    else:
+        available = max(
+            torch.cuda.get_device_properties(index).total_memory
+            for index in range(torch.cuda.device_count())
+        )
+    weights = sum(weight.numel() for weight in network.parameters())
+    what, remedy = f"a model of {weights:,} weights", "lower model.network.width or .layers"
+    # Every rank builds the whole model on the host, and a snapshot is a second copy.
+    require_memory(8 * weights, what, remedy)
+    # The bytes for each weight, and the ZeRO stage from which they are sharded: the weight itself,
+    # its gradient and the optimiser's state.
+    parts = [(4, 3), (4, 2), (4 * moments, 1)] if trained else [(4, 3)]
+    stage, ranks = allocation.zero_stage, allocation.ranks
+    state = weights * sum(size / ranks if stage >= first else size for size, first in parts)
+    require_memory(state, f"training {what}", remedy, available)
+    if not trained:
+        return
+    windows = data.batch_size // (allocation.ranks * trainer["accumulate_grad_batches"])
+    activations = windows * data.language.context * network.activations_per_token(on_cpu)
+    require_memory(
+        activations * (2 if "16" in str(trainer["precision"]) else 4),
+        f"a batch of {windows:,} windows of {data.language.context:,} tokens",
+        "raise trainer.accumulate_grad_batches, or lower data.batch_size or the context",
+        available,
+    )
