@@ -19,6 +19,7 @@ from torch.nn import functional
 from emergence.callbacks.analysis import Analysis
 from emergence.commands import fit
 from emergence.config.cli import FitCLI
+from emergence.lightning_modules import LanguageModel
 from timing import Result
 
 NO_ANALYSIS = ["--config=quick", "--analysis.live=false", "--analysis.per_decade=0"]
@@ -33,8 +34,9 @@ def _timed_fit(folder: Path, *arguments: str) -> float:
 
 def fit_vs_bare_loop(options: Namespace) -> Result:
     """All of `fit` but its imports. The bare loop takes its turns from inside the run."""
-    built = FitCLI(NO_ANALYSIS).build(None, resuming=False)
-    network, optimizer = built.model.network, built.model.configure_optimizers()
+    built = FitCLI(NO_ANALYSIS).build()
+    module = LanguageModel(built.data.shape, **vars(built.model))
+    network, optimizer = module.network, module.configure_optimizers()
     examples = built.data.examples("train", np.arange(STEPS_A_TURN * built.data.batch_size))
     columns = (torch.as_tensor(rows).long() for rows in (examples.inputs, examples.targets))
     batches = list(zip(*(rows.chunk(STEPS_A_TURN) for rows in columns), strict=True))
@@ -64,17 +66,18 @@ def analysis_share(options: Namespace) -> Result:
     def timed(method: str, label: Callable[..., str]) -> Any:
         original = getattr(Analysis, method)
 
-        def call(*arguments: Any) -> None:
+        def call(*arguments: Any, **named: Any) -> Any:
             began = time.perf_counter()
-            original(*arguments)
+            result = original(*arguments, **named)
             spent[label(*arguments)] += time.perf_counter() - began  # type: ignore[assignment]
+            return result
 
         return patch.object(Analysis, method, call)
 
     with (
-        timed("__init__", lambda *_: "set-up"),
+        timed("prepare", lambda *_: "set-up"),
         timed("_analyse", lambda *_: "steps"),
-        timed("_measure", lambda analysis, trainer, name, measurement: name),
+        timed("_measure", lambda analysis, trainer, name, step: name),
     ):
         whole = _timed_fit(options.run_dir / "hierarchy", "--config=hierarchy")
     share = (spent["set-up"] + spent.pop("steps")) / whole

@@ -126,6 +126,10 @@ class Analysis(Callback):
             self.prepare(find_data(trainer, self.data), find_network(trainer, module, self.model))
             self.ranks.connect()
 
+    @property
+    def state_key(self) -> str:
+        return f"Analysis{sorted(self.metrics)}"
+
     def state_dict(self) -> dict[str, Any]:
         """The curves travel with a checkpoint, unless a run folder keeps them."""
         return {} if self.recording or self.run_dir else {"curves": dict(self.curves)}

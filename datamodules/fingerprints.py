@@ -74,7 +74,7 @@ def _built_anew(language: Language) -> Language:
 
 
 def _oracle_fingerprints(stream: Stream) -> Iterator[tuple[str, str]]:
-    """Each oracle's answers on one window, as one number that rounding errors do not reach."""
+    """Each oracle's answers on one window, projected on one number and coarsely rounded."""
     language = stream.language
     if language.context * len(language.vocabulary) > MAX_ORACLE_PROBABILITIES:
         return
@@ -83,5 +83,6 @@ def _oracle_fingerprints(stream: Stream) -> Iterator[tuple[str, str]]:
     for name, predict in language.oracles(stream.objective).items():
         answers = np.asarray(predict(examples), float)
         if answers.shape[:2] == scored.shape:
-            weights = 1 + np.sin(np.arange(answers[scored].size))
-            yield name, f"{np.sqrt(answers[scored].ravel().clip(0)) @ weights:.4g}"
+            # Each row of square roots has length 1, so the projection is of the order of 1.
+            roots = np.sqrt(answers[scored].clip(0) / max(1, scored.sum())).ravel()
+            yield name, f"{roots @ np.sin(np.arange(roots.size) ** 2.0):z.4f}"

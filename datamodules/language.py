@@ -104,6 +104,9 @@ class Language(ABC):
 
     def restore(self, tables: dict[str, np.ndarray]) -> None:
         """Take the grammar that a run kept, in place of building it."""
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(self, name)  # It may have been worked out from other tables.
         self.tables = tables
 
     def encode(self, words: str | Iterable[str]) -> list[int]:

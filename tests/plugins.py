@@ -124,3 +124,17 @@ class Dawdle(Callback):
     def on_train_batch_start(self, trainer, module, batch, batch_idx):
         if not self.gate.exists():
             time.sleep(0.1)
+
+
+@dataclass
+class Norm(Metric):
+    """The size of the embedding, times the metric's version."""
+
+    def prepare(self, stream, model):
+        return {"rows": torch.zeros(1)}
+
+    def measure(self, model, inputs):
+        return {"norm": model.embedding.norm()[None]}
+
+    def summarize(self, rows):
+        return Summary({"score": self.version * float(rows["norm"])})

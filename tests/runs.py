@@ -1,5 +1,7 @@
 """Start runs, and compare what they leave."""
 
+import csv
+import ctypes
 import importlib.util
 import multiprocessing
 import os
@@ -7,6 +9,7 @@ import socket
 import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -130,3 +133,43 @@ def assert_close(folder, other, tolerance):
 
 def assert_identical(folder, other):
     assert_close(folder, other, 0)
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+
+
+def report_table(folder, name):
+    """A CSV file of the report on a folder."""
+    with (folder / "report" / f"{name}.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    """Every file below a folder, to show that nothing has been written."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextmanager
+def read_only(folder):
+    """Take away the right to write, from root too, whose capability would override it."""
+    paths = [folder, *folder.rglob("*")]
+    library, header = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0)
+    capabilities = (ctypes.c_uint32 * 6)()
+    assert library.capget(header, capabilities) == 0
+    effective, override = capabilities[0], 1 << 1
+    for path in paths:
+        path.chmod(path.stat().st_mode & ~0o222)
+    capabilities[0] &= ~override
+    assert library.capset(header, capabilities) == 0
+    try:
+        with pytest.raises(PermissionError):
+            (folder / "probe").touch()
+        yield
+    finally:
+        capabilities[0] = effective
+        library.capset(header, capabilities)
+        for path in paths:
+            path.chmod(path.stat().st_mode | 0o200)

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from jsonargparse import ArgumentParser
@@ -66,7 +66,9 @@ def build_stored(
     """
     given = expand(arguments).given
     adds = any(name.startswith("metrics.") and value is not None for name, value in given)
-    kept = {"seed_everything": stored["seed_everything"], "data": stored["data"]}
+    names = [item.name for item in fields(Stream)]
+    data = {name: value for name, value in stored["data"].items() if name in names}
+    kept = {"seed_everything": stored["seed_everything"], "data": data}
     if stored.get("metrics") and not adds:
         kept["metrics"] = stored["metrics"]
     with trusting_only(trusted):

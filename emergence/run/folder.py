@@ -92,7 +92,10 @@ class RunFolder:
         if record["format"] == 1:
             return format1.read_identity(self.path, "published" in record, cache(self.language))
         with self._reading_record():
-            return Identity(**record["identity"])
+            identity = Identity(**record["identity"])
+            if "data.language" not in identity.settings:
+                raise KeyError("data.language")
+            return identity
 
     def config(self) -> dict[str, Any]:
         """The run's resolved config. `config.yaml` is the user's copy, which they may edit."""

@@ -35,8 +35,7 @@ def check_cells(cells: list[Cell], folder: SweepFolder, slots: list[Slot]) -> di
     existing = {}
     for path in sorted(folder.path.glob("*/run.json")):
         with suppress(DamagedError):  # The cell that owns it, if any does, reports the damage.
-            identity = existing[path.parent.name] = folder.run(path.parent.name).identity()
-            _ = identity.settings  # Computed once here, and not in every forked process.
+            existing[path.parent.name] = folder.run(path.parent.name).identity()
     checked: dict[str, Checked] = {}
     for cell, result, status in forked(partial(_check, folder, places, existing), cells, slots):
         if signals.received():

@@ -169,6 +169,7 @@ class Adapter(Model):
         if residual is None:
             raise UserError("final_norm needs the site resid_post to be named too")
         norm = self.final_norm()
+        require(norm.gain.shape == (self.width,), f"final_norm: {self._final_norm} is no norm")
         residual = residual - norm.centred * residual.mean(-1, keepdim=True)
         normed = (
             norm.gain * residual / (residual.square().mean(-1, keepdim=True) + norm.epsilon).sqrt()

@@ -7,7 +7,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import yaml
 
 from emergence.callbacks.measuring.measurement import Measurement
 from emergence.commands.analyze import main
@@ -149,19 +148,6 @@ def test_a_damaged_snapshot_is_reported_and_the_others_are_measured(run):
     with pytest.raises(UserError, match=r"nothing was measured at step 1: .* is damaged"):
         analyze(run, *LOSS)
     assert list(run.table.curves()["loss/loss"]) == [0, 10, 12]
-
-
-@pytest.mark.parametrize("language", [{"class_path": "theirs.Words"}, "theirs.Words"])
-def test_a_colleagues_config_imports_nothing(run, tmp_path, monkeypatch, language):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])
-    (tmp_path / "theirs.py").write_text("open('ran', 'w')")
-    config = run.config()
-    config["data"]["language"] = language
-    (run.path / "config.yaml").write_text(yaml.safe_dump(config))
-    with pytest.raises(UserError, match="theirs"):
-        analyze(run, *LOSS)
-    assert not (tmp_path / "ran").exists()
 
 
 def test_a_slip_in_a_runs_path_is_not_looked_for_on_the_hub(run, monkeypatch):

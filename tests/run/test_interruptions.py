@@ -133,7 +133,7 @@ def test_results_are_not_erased_because_the_checkpoints_were(undisturbed, tmp_pa
 
 def test_a_job_that_gets_nowhere_is_not_restarted_for_ever(tmp_path, monkeypatch):
     folder = RunFolder(tmp_path)
-    folder.create(Identity({"seed_everything": 0}), {})
+    folder.create(Identity({"seed_everything": 0, "data": {"language": "Documents"}}), {})
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     for step in [*range(10), *[10] * MAX_IDLE_STARTS]:
         count_start(folder, step)

@@ -105,10 +105,6 @@ class FilteredTree(Language):
         np.put_along_axis(transitions, pairs, weights / weights.sum(1, keepdims=True), axis=1)
         return {"transitions": transitions.reshape(symbols, symbols, symbols)}
 
-    def restore(self, tables: dict[str, np.ndarray]) -> None:
-        super().restore(tables)
-        vars(self).pop("_cumulative", None)
-
     @cached_property
     def _cumulative(self) -> tuple[np.ndarray, np.ndarray]:
         transitions = self.tables["transitions"]

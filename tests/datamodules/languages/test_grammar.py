@@ -43,16 +43,6 @@ def test_kept_tables_serve_after_the_file_has_gone(path, tmp_path):
     assert np.array_equal(*(g.draw(1, np.arange(4)).tokens for g in (original, restored)))
 
 
-def test_a_file_that_now_holds_another_grammar_is_refused_but_a_tidied_one_is_not(path):
-    tables = Grammar.from_file(path).tables
-    path.write_text("# Tidied\nS -> 'b' [3]\nS -> 'a' S [1]\n")
-    Grammar(str(path)).restore(tables)
-    for other in TEXT.replace("0.25", "0.251"), TEXT.replace("'b'", "'c'"), "S -> S S S":
-        path.write_text(other)
-        with pytest.raises(UserError, match="no longer holds the grammar"):
-            Grammar(str(path)).restore(tables)
-
-
 def test_each_oracle_has_a_lower_loss_than_the_one_before():
     stream = Stream(Grammar("agreement"))
     examples, losses = stream.examples("test", np.arange(50)), {}

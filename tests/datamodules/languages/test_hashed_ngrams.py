@@ -65,3 +65,11 @@ def test_a_window_depends_on_its_index_alone():
 def test_bad_settings_are_refused_by_name(settings):
     with pytest.raises(UserError, match=next(iter(settings))):
         HashedNgrams(**settings)
+
+
+def test_restoring_replaces_what_was_worked_out_from_the_earlier_tables():
+    kept, other = HashedNgrams(context=32, words=20), HashedNgrams(context=32, words=20)
+    kept.restore({"exponents": kept.tables["exponents"] + 2})
+    other.draw(0, np.arange(4))
+    other.restore(kept.tables)
+    assert np.array_equal(*(each.draw(0, np.arange(4)).tokens for each in (kept, other)))
