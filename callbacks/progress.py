@@ -42,21 +42,25 @@ class Progress(Callback):
         if not trainer.is_global_zero or trainer.global_step == self._step:
             return
         self._step = trainer.global_step
-        latest, now = trainer.callback_metrics, time.monotonic()
-        shown = [
-            form.format(latest[name]) for name, form in self._formats.items() if name in latest
-        ]
+        now = time.monotonic()
         step, last = trainer.global_step, self.last_step
         if self._bar is not None:
-            self._bar.set_postfix_str(", ".join(shown), refresh=False)
+            self._bar.set_postfix_str(", ".join(self._shown(trainer)), refresh=False)
             self._bar.update()
         elif now - self._printed > LINE_SECONDS or step in (self._first + 1, last):
             left = timedelta(
                 seconds=round((now - self._began) / (step - self._first) * (last - step))
             )
             estimate = [f"{left} left"] if self._first + 1 < step < last else []
-            print(", ".join([f"step {step:,} of {last:,}", *shown, *estimate]), flush=True)
+            print(
+                ", ".join([f"step {step:,} of {last:,}", *self._shown(trainer), *estimate]),
+                flush=True,
+            )
             self._printed = now
+
+    def _shown(self, trainer: Trainer) -> list[str]:
+        latest = trainer.callback_metrics
+        return [form.format(latest[name]) for name, form in self._formats.items() if name in latest]
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self._bar is not None:

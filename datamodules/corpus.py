@@ -98,29 +98,29 @@ class Corpus(Stream, LightningDataModule):
             self.check_trainer(self.trainer)
 
     def train_dataloader(self) -> DataLoader:
-        return _Loader(Steps(self, TRAIN, None), self.trainer, self.workers)
+        return _Loader(Steps(self, TRAIN), self.trainer, self.workers)
 
     def val_dataloader(self) -> DataLoader:
         steps = -(-VALIDATION_WINDOWS // self.batch_size)
-        return _Loader(Steps(self, "validation", steps), self.trainer, 0)
+        return _Loader(Steps(self, "validation", length=steps), self.trainer, 0)
 
 
+@dataclass(eq=False)
 class Steps(IterableDataset):
-    """One rank's share of each global batch of a split, up to step `end` if that is given.
+    """One rank's share of each global batch of a split: `length` of them, from step `first` on."""
 
-    Attributes:
-        first: The step that iteration starts from.
-    """
-
-    def __init__(self, corpus: Corpus, split: str, end: int | None) -> None:
-        self.corpus, self.split, self.first, self.end = corpus, split, 0, end
-        self.rank, self.ranks = 0, 1
+    corpus: Corpus
+    split: str
+    first: int = 0
+    length: int | None = None
+    rank: int = 0
+    ranks: int = 1
 
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
         offset, stride = (worker.id, worker.num_workers) if worker else (0, 1)
         share = self.corpus.batch_size // self.ranks
-        for step in islice(count(self.first + offset, stride), self.end):
+        for step in islice(count(self.first + offset, stride), self.length):
             first = step * self.corpus.batch_size + self.rank * share
             examples = self.corpus.examples(self.split, np.arange(first, first + share))
             arrays = {"inputs": examples.inputs, "targets": examples.targets}

@@ -84,7 +84,8 @@ def onset_map(found: list[Emergence]) -> Iterator[Chart]:
         return
     cells = {
         each.condition: (
-            each.step or np.nan,
+            # A log scale has no 0, so an onset at the start takes the colour of step 1.
+            np.nan if each.step is None else max(each.step, 1),
             f"{'–' if each.step is None else f'{each.step:,.0f}'}\n"
             f"{len(each.found)} of {len(each.onsets)}",
         )

@@ -202,8 +202,8 @@ class RunFolder:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
                 descriptor = held.enter_context(locked(lock, LOCK_WAIT_SECONDS))
-            except LockedError:
-                holder = lock.read_text(errors="replace") or "another process"
+            except LockedError as error:
+                holder = "".join(filter(str.isprintable, str(error))) or "another process"
                 raise UserError(
                     f"{self.path} is being written by {holder}; wait for it, or choose another "
                     "--run_dir"

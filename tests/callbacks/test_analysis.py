@@ -190,6 +190,13 @@ def test_own_modules_are_pooled_by_their_settings_and_unseeded_ones_are_no_repea
     torch.testing.assert_close(loaded.module.state_dict(), mine.net.state_dict())
 
 
+def test_two_analyses_cannot_write_one_folder(monkeypatch):
+    monkeypatch.setattr("emergence.run.folder.LOCK_WAIT_SECONDS", 0.1)
+    data, other = corpus(), Analysis({"more": Validation(4)}, run_dir="run")
+    with pytest.raises(UserError, match="being written by this process"):
+        trainer(analysis(run_dir="run"), other).fit(module(data), data)
+
+
 def test_a_plain_trainers_folder_can_be_analysed():
     data = corpus()
     trainer(analysis(run_dir="run")).fit(module(data), data)

@@ -5,11 +5,11 @@ from emergence.commands import analyze
 from emergence.commands.export import main
 from emergence.datamodules import Grammar, Stream, Text
 from emergence.errors import UserError
-from emergence.lightning_modules import Transformer, load_model
+from emergence.lightning_modules import HuggingFace, Transformer, load_model
 from emergence.lightning_modules.adapters.huggingface.export import export
 from emergence.run.folder import RunFolder
 from tests.runs import fit
-from tests.tiny_hub import save_tokenizer
+from tests.tiny_hub import CONFIGS, save_tokenizer
 
 transformers = pytest.importorskip("transformers")
 
@@ -115,3 +115,11 @@ def test_a_model_that_reads_a_prefix_both_ways_is_refused(tmp_path):
     stream = Stream(Pairs(str(tmp_path / "a.tsv"), context=8))
     with pytest.raises(UserError, match="has a prefix"):
         export(Transformer(stream.shape), stream, tmp_path / "hf")
+
+
+def test_a_folder_whose_tokenizer_transformers_would_replace_is_not_written(tmp_path):
+    stream = Stream(Grammar("agreement"))
+    model = HuggingFace(stream.shape, config=CONFIGS["qwen2"], pretrained=False)
+    with pytest.raises(UserError, match="would give a qwen2 model its own tokenizer"):
+        export(model, stream, tmp_path / "hf")
+    assert not list(tmp_path.iterdir())

@@ -81,7 +81,7 @@ def test_a_finite_set_is_seen_once_a_pass_in_a_new_order():
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_ranks_share_out_the_same_windows_from_any_step(ranks):
     corpus = Corpus(Coins(), batch_size=8)
-    shares = [list(islice(Steps(corpus, 3, rank, ranks), 2)) for rank in range(ranks)]
+    shares = [list(islice(Steps(corpus, "train", 3, None, n, ranks), 2)) for n in range(ranks)]
     seen = torch.cat([share[step]["inputs"] for step in range(2) for share in shares])
     assert (seen.numpy() == corpus.windows("train", np.arange(24, 40)).tokens).all()
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from emergence.core.atomic import PARTIAL
 from emergence.datamodules.files.encoder import NO_ROW
-from emergence.datamodules.files.hub import import_extra
+from emergence.datamodules.files.hub import import_extra, load_tokenizer
 from emergence.datamodules.languages.text import Text
 from emergence.datamodules.stream import Stream
 from emergence.errors import UserError, require
@@ -35,7 +35,8 @@ def export(model: Model, stream: Stream, target: Path) -> str:
     )
     network, tokenizer = _network(model), _tokenizer(model, stream)
     require(
-        "prefix" not in stream.windows("validation", np.arange(1)).latents,
+        isinstance(stream.language, Text)
+        or "prefix" not in stream.windows("validation", np.arange(1)).latents,
         "data.language has a prefix whose tokens all see each other, which has no equivalent in "
         "transformers; export takes models that were trained with plain causal attention",
     )
@@ -48,10 +49,25 @@ def export(model: Model, stream: Stream, target: Path) -> str:
         with quiet():
             network.save_pretrained(temporary)
         tokenizer.save_pretrained(temporary)
+        _check_tokenizer(temporary, tokenizer, stream, network.config.model_type)
         temporary.replace(target)
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
     return type(network).__name__
+
+
+def _check_tokenizer(folder: Path, tokenizer: Any, stream: Stream, family: str) -> None:
+    """For some families, such as Qwen2, transformers replaces a folder's tokenizer by its own."""
+    words = stream.language.vocabulary
+    text = " ".join(words[:: max(1, len(words) // 100)])
+    with quiet():
+        loaded = load_tokenizer(str(folder))
+        same = loaded(text)["input_ids"] == tokenizer(text)["input_ids"]
+    require(
+        same,
+        f"transformers would give a {family} model its own tokenizer, and so other ids than those "
+        "of data.language; use load_model, or train another family, such as llama",
+    )
 
 
 def _network(model: Model) -> Any:
