@@ -72,6 +72,6 @@ def _oracle_race(path: Path) -> Result:
             peer.clear_cache()
         return laws
 
-    expected = [[law[word] for word in [*grammar.terminals, EOS]] for law in theirs()]
+    expected = [[row[word] for word in [*grammar.terminals, EOS]] for row in theirs()]
     np.testing.assert_allclose(np.concatenate(ours()), expected, atol=1e-6)
     return race(f"{path.name}, {len(expected)} prefixes", ours, theirs, turns=3)

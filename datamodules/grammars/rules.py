@@ -54,12 +54,6 @@ class Rules:
         headed = bool(tables["headed"])
         return cls(nonterminals, terminals, left, bounds, right, tables["probability"], headed)
 
-    def same_as(self, other: Self) -> bool:
-        """Whether both have the same rules, with probabilities that are equal up to rounding."""
-        ours, theirs = self.to_tables(), other.to_tables()
-        exact = all(np.array_equal(ours[key], theirs[key]) for key in ours if key != "probability")
-        return exact and np.allclose(self.probability, other.probability, rtol=1e-7, atol=0)
-
     def weighted(self, probability: np.ndarray) -> Self:
         """The same rules with other probabilities."""
         return replace(self, probability=probability)

@@ -56,33 +56,34 @@ def check_memory(
         allocation: The processes.
         settings: The run's resolved config.
     """
-    trainer, optimizer = settings["trainer"], str(settings["model"]["optimizer"])
-    trained, moments = not settings["model"]["freeze"], 2 if "Adam" in optimizer else 0
-    on_cpu = allocation.accelerator == "cpu"
-    if on_cpu:
-        available = host_memory() // (allocation.ranks // allocation.nodes)
-    else:
-        available = max(
-            torch.cuda.get_device_properties(index).total_memory
-            for index in range(torch.cuda.device_count())
-        )
+    trainer, trained = settings["trainer"], not settings["model"]["freeze"]
+    moments = 2 if "Adam" in str(settings["model"]["optimizer"]) else 0
+    on_cpu, stage, ranks = allocation.accelerator == "cpu", allocation.zero_stage, allocation.ranks
     weights = sum(weight.numel() for weight in network.parameters())
-    what, remedy = f"a model of {weights:,} weights", "lower model.network.width or .layers"
-    # Every rank builds the whole model on the host, and a snapshot is a second copy.
-    require_memory(8 * weights, what, remedy)
     # The bytes for each weight, and the ZeRO stage from which they are sharded: the weight itself,
     # its gradient and the optimiser's state.
     parts = [(4, 3), (4, 2), (4 * moments, 1)] if trained else [(4, 3)]
-    stage, ranks = allocation.zero_stage, allocation.ranks
     state = weights * sum(size / ranks if stage >= first else size for size, first in parts)
-    require_memory(state, f"training {what}", remedy, available)
-    if not trained:
-        return
-    windows = data.batch_size // (allocation.ranks * trainer["accumulate_grad_batches"])
-    activations = windows * data.language.context * network.activations_per_token(on_cpu)
+    if settings.get("metrics") and settings["analysis"]["live"]:
+        state += 4 * weights  # the copy that is measured
+    # Rank 0 writes a snapshot from two more copies of the weights, on the host.
+    local_ranks = ranks // allocation.nodes
+    on_host = 8 * weights + (local_ranks * state if on_cpu else 0)
+    what, remedy = f"a model of {weights:,} weights", "lower model.network.width or .layers"
+    require_memory(on_host, what, remedy)
+    available = host_memory() // local_ranks if on_cpu else _gpu_memory()
+    require_memory(state, what, remedy, available)
+    windows = data.batch_size // (ranks * trainer["accumulate_grad_batches"])
+    kept = network.activations_per_token(on_cpu) if trained else network.width
     require_memory(
-        activations * (2 if "16" in str(trainer["precision"]) else 4),
+        state
+        + windows * data.language.context * kept * (2 if "16" in str(trainer["precision"]) else 4),
         f"a batch of {windows:,} windows of {data.language.context:,} tokens",
         "raise trainer.accumulate_grad_batches, or lower data.batch_size or the context",
         available,
     )
+
+
+def _gpu_memory() -> int:
+    devices = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return max(device.total_memory for device in devices)

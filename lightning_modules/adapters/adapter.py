@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
-from itertools import chain, count, takewhile
+from itertools import chain
 from typing import Any, Self, cast
 
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from emergence.core.digests import digest
 from emergence.datamodules.examples import Shape
 from emergence.errors import UserError, require
-from emergence.lightning_modules.adapters.hooks import Place, submodule
+from emergence.lightning_modules.adapters.hooks import find_places, submodule
 from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import FinalNorm, Model, seeded
 from emergence.lightning_modules.sites import SITES, Trace
@@ -61,7 +61,7 @@ class Adapter(Model):
         require(isinstance(shape, Shape), "Adapter takes the data's shape second: data.shape")
         self.module, self.shape, self._make_untrained = module, shape, untrained
         self._unembedding, self._final_norm = unembedding, final_norm
-        self._places = _places(module, sites or {})
+        self._places = find_places(module, sites or {})
         self.layers = 1 + max((layer for _, layer in self._places), default=0)
         self.heads, self.width = heads or 0, 0
         generator = torch.Generator().manual_seed(0)
@@ -281,25 +281,6 @@ class Adapter(Model):
             else:
                 _reinitialise(twin.module.cpu())
         return twin.to(self.device).float().eval().requires_grad_(False)
-
-
-def _places(module: nn.Module, sites: Mapping[str, Any]) -> dict[tuple[str, int], Place]:
-    """Each site's place in each layer, in the order in which a pass reaches them."""
-    names, places = {name for name, _ in module.named_modules(remove_duplicate=False)}, {}
-    for site, given in sites.items():
-        require(site in SITES, f"{site!r} is not a site; the sites are {', '.join(SITES)}")
-        texts = [given] if isinstance(given, str) else list(given)
-        if isinstance(given, str) and "{layer}" in given:
-            layers = takewhile(
-                lambda text: Place.parse(text).path in names,
-                (given.replace("{layer}", str(layer)) for layer in count()),
-            )
-            texts = list(layers) or [given.replace("{layer}", "0")]
-        for layer, text in enumerate(texts):
-            if text is not None:
-                places[site, layer] = Place.parse(text)
-                submodule(module, places[site, layer].path, f"the site {site}")
-    return dict(sorted(places.items(), key=lambda item: (item[0][1], SITES.index(item[0][0]))))
 
 
 @contextmanager

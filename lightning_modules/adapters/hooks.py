@@ -1,15 +1,17 @@
 """Where a site is in a user's module, and the hook that reads and replaces it there."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import count, takewhile
 from typing import Any, Self
 
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from emergence.errors import UserError, require
+from emergence.lightning_modules.sites import SITES
 
 Visitor = Callable[[Tensor], Tensor]
 """Takes an activation, and returns the one to go on with."""
@@ -69,3 +71,22 @@ class Place:
         if output is None:
             return target.register_forward_pre_hook(lambda _, inputs: replaced(inputs, 0))
         return target.register_forward_hook(lambda _, __, outputs: replaced(outputs, output))
+
+
+def find_places(module: nn.Module, sites: Mapping[str, Any]) -> dict[tuple[str, int], Place]:
+    """Each site's place in each layer, in the order in which a pass reaches them."""
+    names, places = {name for name, _ in module.named_modules(remove_duplicate=False)}, {}
+    for site, given in sites.items():
+        require(site in SITES, f"{site!r} is not a site; the sites are {', '.join(SITES)}")
+        texts = [given] if isinstance(given, str) else list(given)
+        if isinstance(given, str) and "{layer}" in given:
+            layers = takewhile(
+                lambda text: Place.parse(text).path in names,
+                (given.replace("{layer}", str(layer)) for layer in count()),
+            )
+            texts = list(layers) or [given.replace("{layer}", "0")]
+        for layer, text in enumerate(texts):
+            if text is not None:
+                places[site, layer] = Place.parse(text)
+                submodule(module, places[site, layer].path, f"the site {site}")
+    return dict(sorted(places.items(), key=lambda item: (item[0][1], SITES.index(item[0][0]))))

@@ -11,6 +11,7 @@ from emergence.lightning_modules import Lstm, Transformer
     ("arguments", "shown"),
     [
         ("--model.network.width=1e6", "a model of 8,000,.* weights would take .* lower model"),
+        ("--model.network.width=12000", "a model of 1,1.* weights would take"),
         ("--model.network.width=1e12", "too large to be built"),
         ("--model.network.mlp_width=1e9", "weights would take"),
         ("--model.network.layers=1e6", "over 10,000 weight tensors"),

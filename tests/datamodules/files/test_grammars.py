@@ -11,6 +11,7 @@ from emergence.datamodules import Grammar
 from emergence.datamodules.files.grammars import read_listing, shipped
 from emergence.datamodules.files.listing import Word
 from emergence.errors import UserError
+from emergence.run.identity import tables_digest
 
 LEVELS = [
     [{"id": 9, "children": [[1, 0], [0]]}],
@@ -36,6 +37,10 @@ PUBLIC = {
     "GUM_news_nasa.ptb": (25.32, 462),
     "GUM_news_nasa.conllu": (25.32, 462),
 }
+
+
+def same_rules(first, second):
+    return tables_digest(first.tables) == tables_digest(second.tables)
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -73,8 +78,8 @@ def test_a_file_as_people_save_it_is_the_same_grammar(load, name):
     text = SAMPLES[name]
     comment = "" if name == "g.json" else "# A comment (of a kind\n"
     saved = "\ufeff" + f"\n{comment}{text}\n\n".replace("\n", " \t\r\n")
-    assert load(saved, name.upper()).rules.same_as(load(text, name).rules)
-    assert load(text.replace("\n", "\r"), name).rules.same_as(load(text, name).rules)
+    assert same_rules(load(saved, name.upper()), load(text, name))
+    assert same_rules(load(text.replace("\n", "\r"), name), load(text, name))
 
 
 def test_nltk_quotes_directives_and_repeats_mean_what_they_say(load, caplog):
@@ -111,7 +116,7 @@ def test_switches_leave_the_public_grammars_length_and_words_alone(shared):
     plain, switched = Grammar.from_file(path), Grammar.from_file(path, switches="011101")
     assert switched.mean_length == pytest.approx(plain.mean_length)
     assert switched.terminals == plain.terminals
-    assert not switched.rules.same_as(plain.rules)
+    assert not same_rules(switched, plain)
 
 
 def test_allen_zhu_children_are_positions_and_tokens_are_ids(load):
