@@ -1,4 +1,4 @@
-"""What is measured, and what keeps a run alive."""
+"""The metrics, and the callbacks that measure, save and stop a run."""
 
 import lazy_loader
 

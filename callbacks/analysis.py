@@ -46,14 +46,14 @@ class Analysis(Callback):
 
     Args:
         metrics: The metrics, by the names under which they log.
-        data: What to measure on; by default, the trainer's `Corpus`.
-        model: What to measure; by default, the `Model` that the LightningModule holds.
+        data: The data to measure on; by default, the trainer's `Corpus`.
+        model: The model to measure; by default, the `Model` that the LightningModule holds.
         schedule: When to measure.
         run_dir: Also keep a run folder here, with snapshots, for `analyze` and `report`.
 
     Attributes:
         curves: Each logged name's value at each scheduled step so far, on every rank.
-        rules: The onsets that the metrics ask for, once they have been prepared.
+        rules: The metrics' onset rules, once the metrics have been prepared.
         outcome: What has ended training. Other callbacks may set it.
         ranks: The ranks, for other callbacks that must agree on something.
         recording: The open run folder, on rank 0. Whoever sets it before training also closes it.
@@ -131,7 +131,7 @@ class Analysis(Callback):
         return f"Analysis{sorted(self.metrics)}"
 
     def state_dict(self) -> dict[str, Any]:
-        """The curves travel with a checkpoint, unless a run folder keeps them."""
+        """Store the curves in the checkpoint, unless a run folder stores them."""
         return {} if self.recording or self.run_dir else {"curves": dict(self.curves)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -151,7 +151,8 @@ class Analysis(Callback):
         if self.recording:
             missing = self.recording.begin(step, self._tokens_per_step, self.rules)
             curves = self.recording.folder.table.curves()
-        # This step is measured again if it is due. If not, it was only an earlier run's end.
+        # Drop this step's values. If the step is due, it is measured again. If not, it was measured
+        # only because the run once ended here.
         earlier = {
             name: {at: value for at, value in curve.items() if at < step}
             for name, curve in curves.items()
@@ -163,7 +164,7 @@ class Analysis(Callback):
         self._analyse(trainer, since=step - 1)
 
     def on_before_backward(self, trainer: Trainer, module: LightningModule, loss: Tensor) -> None:
-        # This early, so that a step's training rows are written before its checkpoint.
+        # Log in this early hook, so that a step's training rows are written before its checkpoint.
         if self.recording and isinstance(module, LanguageModel) and module.step_log:
             self.recording.logger.scalars(trainer.global_step + 1, module.step_log)
 
@@ -243,8 +244,8 @@ class Analysis(Callback):
     def _measure(self, trainer: Trainer, name: str, step: int | None) -> dict[str, float]:
         """Measure the replica, and record the result at `step` unless that is None.
 
-        A signal ends this early, with no values. The checkpoint is already there, and a resumed
-        run starts with this step's analysis.
+        A signal ends this early, with no values. The checkpoint has already been saved, and a
+        resumed run starts with this step's analysis.
         """
         summary = self._measurements[name].share(self._replica, self.ranks)
         self.outcome.signal, _ = self.ranks.agree_on_signal()

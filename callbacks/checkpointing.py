@@ -45,7 +45,7 @@ class Checkpointing(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._step = self.saved_step = trainer.global_step
         self._began = self._saved_at = time.monotonic()
-        # Summed on the device, so that an ordinary step does not wait to look at its loss.
+        # The losses are summed on the device, so that an ordinary step needs no synchronisation.
         self._losses = torch.zeros((), device=module.device)
 
     def on_train_batch_end(

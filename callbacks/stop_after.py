@@ -16,7 +16,7 @@ class StopAfter(Callback):
     Args:
         analysis: The run's analysis, which must come before this callback.
         after: Scores or stages, such as induction/prefix_matching or oracle/kl/bigram. The run ends
-            at the first evaluation at which each has held for three and is no longer rising.
+            once each has held for three evaluations and is no longer rising.
     """
 
     def __init__(self, analysis: Analysis, after: list[str] | str | None = None) -> None:

@@ -15,7 +15,7 @@ HALF_PRECISIONS = {"bf16": torch.bfloat16, "16": torch.float16}
 
 
 class Throughput(Callback):
-    """Logs tokens and FLOPs a second whenever the module logs its loss.
+    """Logs tokens and FLOPs per second whenever the module logs its loss.
 
     The speed counts all the time that passes, analysis included. It depends on where a run was
     interrupted, so it goes to the run's TensorBoard and not to `metrics.csv`. On a GPU whose peak

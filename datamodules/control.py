@@ -1,11 +1,11 @@
 """A flat control for any language, with only its vocabulary, lengths and n-gram statistics.
 
-The control, or twin, of a window keeps the window's special tokens in place, and redraws each run
-of words between them. Under `bigram`, a run's probability is proportional to a product of weights,
-one for each adjacent pair. The weights are fitted until the expected bigram counts match the
-language's, which gives the maximum-entropy distribution with those lengths and counts. A plain
-Markov chain would not work: it has its own distribution of lengths, and forcing other lengths on it
-changes its bigram frequencies.
+The control of a window keeps the window's special tokens in place, and redraws each run of words
+between them. Under `bigram`, a run's probability is proportional to a product of weights, one for
+each adjacent pair. The weights are fitted until the expected bigram counts match the language's,
+which gives the maximum-entropy distribution with those lengths and counts. A plain Markov chain
+would not work: it has its own distribution of lengths, and forcing other lengths on it changes its
+bigram frequencies.
 """
 
 import hashlib
@@ -29,7 +29,7 @@ SAMPLE_TOKENS = 1 << 22
 """How many tokens of the training split the statistics are counted on."""
 
 TOLERANCE = 0.002
-"""The total variation allowed between the twin's pair frequencies and the sample's."""
+"""The total variation allowed between the control's pair frequencies and the sample's."""
 
 MAX_CELLS = 1 << 27
 """The limit on context × vocabulary × special tokens. Each cell takes 8 bytes."""
@@ -37,7 +37,7 @@ MAX_CELLS = 1 << 27
 _KEPT_LATENTS = ("sentence", "prefix", "maskable")
 
 
-class Twin:
+class FlatControl:
     """Redraws a language's windows.
 
     Args:
@@ -95,7 +95,7 @@ class Twin:
         return pairs, np.array([(*run, count) for run, count in sorted(runs.items())])
 
     def redraw(self, windows: Windows, key: int, indices: np.ndarray) -> Windows:
-        """The twins of these windows, each a pure function of its window, the key and its index."""
+        """Redraw these windows. Each result is a pure function of its window, key and index."""
         framed, weights = self._framed(windows), self._weights
         tables = self._is_word, self._unigram, self._column, self._onward
         _redraw(framed, key, indices, *tables, weights.indptr, weights.indices, weights.data)

@@ -41,8 +41,9 @@ class Corpus(Stream, LightningDataModule):
     """Streams a language. Step s trains on the same windows whatever the ranks and workers.
 
     Args:
-        batch_size: Windows in an optimiser step, over all ranks and accumulated batches.
-        workers: Loader processes for each rank; 0 samples in the training process.
+        batch_size: The number of windows in an optimiser step, over all ranks and accumulated
+            batches.
+        workers: The number of loader processes for each rank; 0 samples in the training process.
     """
 
     batch_size: int = 32
@@ -57,14 +58,14 @@ class Corpus(Stream, LightningDataModule):
             self._take_seed(seed)
 
     def _take_seed(self, seed: int) -> None:
-        """Use a seed wherever none was given, except in a language that has drawn its grammar."""
+        """Fill in the missing seeds, except in a language that has drawn its grammar."""
         self.seed = seed if self.seed is None else self.seed
         if "tables" not in vars(self.language) and getattr(self.language, "seed", 0) is None:
             self.language.seed = seed  # type: ignore[attr-defined]
 
     @property
     def tokens_per_step(self) -> int:
-        """Tokens read in one optimiser step."""
+        """The number of tokens read in one optimiser step."""
         return self.batch_size * self.language.context
 
     def check_split(self, ranks: int, accumulation: int) -> None:
@@ -107,7 +108,7 @@ class Corpus(Stream, LightningDataModule):
 
 @dataclass(eq=False)
 class Steps(IterableDataset):
-    """One rank's share of each global batch of a split: `length` of them, from step `first` on."""
+    """Yields one rank's share of a split's global batches, for `length` steps from step `first`."""
 
     corpus: Corpus
     split: str
@@ -130,7 +131,7 @@ class Steps(IterableDataset):
 
 
 class _Loader(DataLoader):
-    """Cuts each step into the batches to accumulate, and tells each the step's target count."""
+    """Splits each step into the batches to accumulate, and adds the step's target count to each."""
 
     def __init__(self, steps: Steps, trainer: Trainer | None, workers: int) -> None:
         # Its own generator keeps the loader from drawing a seed out of the global one.
@@ -169,7 +170,11 @@ class _Loader(DataLoader):
 
 
 def _leave_stopping_to_the_trainer(worker: int) -> None:
-    """SLURM and Ctrl-C signal workers too, and one that died would end the run before it saved."""
+    """Make a worker ignore stopping signals, unless its parent sends them.
+
+    SLURM and Ctrl-C signal the workers too, and a worker that died would end the run before it
+    saved.
+    """
     parent = os.getppid()
 
     def obey_the_parent_alone() -> None:

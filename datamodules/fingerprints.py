@@ -1,4 +1,4 @@
-"""Fingerprints of what a language generates, by which a run notices that it has been edited."""
+"""Fingerprints of what a language generates, which let a run detect edits to the language."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
@@ -19,7 +19,7 @@ MAX_ORACLE_PROBABILITIES = 1 << 22
 
 
 def languages_in(value: object, name: str = "data.language") -> Iterator[tuple[str, Language]]:
-    """A language and those that it is made of, each under the dotted name of its setting."""
+    """Yield a language and its component languages, each with the dotted name of its setting."""
     parts: Mapping = {}
     if isinstance(value, Language):
         yield name, value
@@ -32,7 +32,7 @@ def languages_in(value: object, name: str = "data.language") -> Iterator[tuple[s
 
 
 def first_examples(stream: Stream) -> Examples:
-    """The first training examples. A language that gives ids that it has not named is refused."""
+    """Draw the first training examples, and refuse ids that are outside the vocabulary."""
     examples = stream.examples(TRAIN, np.arange(-(-TOKENS // stream.language.context)))
     tokens, words = examples.windows.tokens, stream.language.vocabulary
     require(
@@ -56,17 +56,17 @@ def plugin_fingerprints(stream: Stream) -> dict[str, str]:
         if is_shipped(type(language)):
             continue
         try:
-            unseeded = Stream(_built_anew(language), stream.objective, stream.masks, seed=0)
+            unseeded = Stream(_fresh_copy(language), stream.objective, stream.masks, seed=0)
             found[f"the windows of {name}"] = windows_fingerprint(unseeded)
         except FileNotFoundError:
-            continue  # A run that has kept its tables can do without the file.
+            continue  # A run that has stored its tables does not need the file.
         for oracle, fingerprint in _oracle_fingerprints(unseeded):
             found[f"the answers of the oracle {oracle} of {name}"] = fingerprint
     return found
 
 
-def _built_anew(language: Language) -> Language:
-    """A copy with seed 0, and without any tables that a run has restored."""
+def _fresh_copy(language: Language) -> Language:
+    """Copy a language with seed 0, and without any tables that a run has restored."""
     if not is_dataclass(language):
         return language
     seeded = any(item.name == "seed" and item.init for item in fields(language))
@@ -74,7 +74,7 @@ def _built_anew(language: Language) -> Language:
 
 
 def _oracle_fingerprints(stream: Stream) -> Iterator[tuple[str, str]]:
-    """Each oracle's answers on one window, projected on one number and coarsely rounded."""
+    """Yield each oracle's answers on one window, projected to one number and coarsely rounded."""
     language = stream.language
     if language.context * len(language.vocabulary) > MAX_ORACLE_PROBABILITIES:
         return

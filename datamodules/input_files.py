@@ -1,4 +1,4 @@
-"""Which settings name input files."""
+"""Find the settings that name input files."""
 
 import os
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def file_settings(kind: type, settings: dict[str, Any]) -> list[str]:
 
 
 def paths_in(value: Any) -> Iterator[str]:
-    """The texts in a setting that holds one path, a list of them, or paths by name."""
+    """Yield the strings in a setting that holds one path, a list of paths or a dict of paths."""
     if isinstance(value, str | PathLike):
         yield str(value)
     elif isinstance(value, list | tuple | dict) and "class_path" not in value:
@@ -36,7 +36,7 @@ def paths_in(value: Any) -> Iterator[str]:
 
 
 def is_input(kind: type, setting: str, path: Path) -> bool:
-    """Whether a setting's file exists. Only a setting that is declared may name a folder."""
-    # Unlike those of Path, these take a text that is too long for a name to be no file.
+    """Whether a setting's file exists. Only a setting in `input_files` may name a folder."""
+    # Unlike Path's methods, these return False for a string that is too long to be a file name.
     declared = setting in getattr(kind, "input_files", ())
     return os.path.exists(path) if declared else os.path.isfile(path)  # noqa: PTH110, PTH113

@@ -50,11 +50,11 @@ class Language(ABC):
         return None
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
-        """One window of `context` ids."""
+        """Sample one window of `context` ids."""
         raise NotImplementedError(f"{type(self).__name__} must define sample or draw")
 
     def draw(self, key: int, indices: np.ndarray) -> Windows:
-        """The windows with these indices, each a pure function of the key and its own index.
+        """Draw the windows with these indices. Each is a pure function of the key and its index.
 
         A window starts where a document or sentence starts, and is cut at the context with no end
         token added, so that every position's oracle is exact.
@@ -67,7 +67,7 @@ class Language(ABC):
         return Windows(np.array(samples, dtype=np.int64))
 
     def for_split(self, split: str) -> "Language":
-        """What draws a named split. A language whose splits are different data overrides this."""
+        """The language that draws a split. Override this if the splits hold different data."""
         return self
 
     def oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
@@ -75,7 +75,7 @@ class Language(ABC):
         return {}
 
     def informed_oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
-        """Exact predictors that also see latents. No model reaches them, so none is a stage."""
+        """Exact predictors that also see latents. No model can match them, so none is a stage."""
         return {}
 
     def bayes_optimal(self, objective: Objective = "next_token") -> str | None:
@@ -89,7 +89,8 @@ class Language(ABC):
     def grammatical_ids(self, rng: np.random.Generator, most: int) -> np.ndarray | None:
         """Up to `most` distinct ids whose order stays grammatical when they are repeated.
 
-        The length depends on `most` alone. A language that gives these gives `word_classes` too.
+        How many are returned depends on `most` alone. A language that defines this must define
+        `word_classes` too.
         """
         return None
 
@@ -103,14 +104,14 @@ class Language(ABC):
         return self.build()
 
     def restore(self, tables: dict[str, np.ndarray]) -> None:
-        """Take the grammar that a run kept, in place of building it."""
+        """Use the grammar that a run stored, in place of building it."""
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)  # It may have been worked out from other tables.
         self.tables = tables
 
     def encode(self, words: str | Iterable[str]) -> list[int]:
-        """The ids of some words. A string is split at white space."""
+        """Convert words to ids. A string is split at white space."""
         names = [str(name) for name in self.vocabulary]
         ids, found = {name: index for index, name in enumerate(names)}, []
         for word in words.split() if isinstance(words, str) else words:
@@ -125,7 +126,7 @@ class Language(ABC):
         return found
 
     def decode(self, tokens: Iterable[int]) -> str:
-        """The words of some ids, separated by spaces."""
+        """Convert ids to words, separated by spaces."""
         names, ids = self.vocabulary, [int(token) for token in tokens]
         unknown = [token for token in ids if not 0 <= token < len(names)]
         if unknown:

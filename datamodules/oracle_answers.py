@@ -25,10 +25,11 @@ def oracle_answers(
     positions: np.ndarray,
     outputs: int,
 ) -> np.ndarray:
-    """One of a language's oracles at `positions` [window, slot], as [window, slot, output].
+    """Evaluate a language's oracle at `positions` [window, slot], as [window, slot, output].
 
-    The cache's key holds the language's settings, grammar and source code, and the examples. For
-    code that the language calls elsewhere, it also holds the first window's answers, made afresh.
+    The cache's key holds the language's settings, grammar and source code, and the examples. To
+    detect changes in other code that the language calls, it also holds the first window's answers,
+    which are always recomputed.
     """
     length = examples.targets.shape[1]
 
@@ -55,13 +56,13 @@ def oracle_answers(
     try:
         for part in _describe([language, name, examples, positions, answer(slice(1))]):
             digest.update(len(part).to_bytes(8) + part)
-    except _Opaque:
+    except _Uncacheable:
         return compute()["answers"]
     return cached("oracles", digest.hexdigest(), compute)["answers"]
 
 
-class _Opaque(Exception):
-    """Something could change unseen, such as a function or a class written in a notebook."""
+class _Uncacheable(Exception):
+    """A value could change without changing the key, as a function or a notebook's class can."""
 
 
 @cache
@@ -70,7 +71,7 @@ def _package_source() -> bytes:
 
 
 def _describe(value: object) -> Iterator[bytes]:
-    """Bytes that differ whenever the value does."""
+    """Yield bytes that differ whenever the value does."""
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         yield f"{value.dtype}{value.shape}".encode()
         yield value.tobytes()
@@ -86,10 +87,10 @@ def _describe(value: object) -> Iterator[bytes]:
         for kind in type(value).__mro__[:-1]:
             source = getattr(sys.modules.get(kind.__module__), "__file__", None)
             if source is None or not Path(source).is_file():
-                raise _Opaque
+                raise _Uncacheable
             yield kind.__qualname__.encode() + Path(source).read_bytes()
         yield from _describe({item.name: getattr(value, item.name) for item in fields(value)})
         if isinstance(value, Language):
             yield from _describe(value.tables)
     else:
-        raise _Opaque
+        raise _Uncacheable

@@ -1,4 +1,4 @@
-"""Which examples make up each split. No torch, so commands that do not train can use it."""
+"""The examples of each split. It imports no torch, so commands that do not train can use it."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -8,7 +8,7 @@ import numpy as np
 
 from emergence.core.memory import require_memory
 from emergence.datamodules import objectives
-from emergence.datamodules.control import SAMPLE_TOKENS, Control, Twin
+from emergence.datamodules.control import SAMPLE_TOKENS, Control, FlatControl
 from emergence.datamodules.counter_rng import make_key
 from emergence.datamodules.examples import Examples, Objective, Shape, Windows
 from emergence.datamodules.language import Language
@@ -18,7 +18,7 @@ TRAIN = "train"
 MAX_TRAIN_SIZE = 200_000_000
 MAX_CONTEXT = 1 << 20
 CHECKED_TOKENS = 1 << 22
-"""Before more tokens than this are drawn at once, one window shows whether they can fit."""
+"""Before more tokens than this are drawn at once, one window is drawn to check that they fit."""
 
 
 @dataclass
@@ -26,13 +26,14 @@ class Stream:
     """An endless sequence of examples for each split.
 
     Args:
-        language: What generates the windows.
+        language: The language that generates the windows.
         objective: What the model predicts.
-        masks: Positions hidden in each window, under the masked objective.
+        masks: The number of positions hidden in each window, under the masked objective.
         train_size: Train on this many fixed windows, reshuffled each pass; null never repeats.
         seed: Seeds the samples.
-        control: Train on a flat twin of the language, with its vocabulary, its lengths and its
-            unigram or bigram statistics. Every other split stays the language's own.
+        control: Train on a flat control, which has only the language's vocabulary, its lengths and
+            its unigram or bigram statistics. Every other split still comes from the language
+            itself.
     """
 
     language: Language
@@ -85,7 +86,7 @@ class Stream:
             require_memory(needed, f"{name} is {count:,}, which", f"lower {name} or the context")
 
     def key(self, *purpose: object) -> int:
-        """The key of a random stream of its own, fixed by the sample seed."""
+        """The key of a separate random stream for this purpose, determined by the sample seed."""
         return make_key("samples", self.seed or 0, *purpose)
 
     def rng(self, *purpose: object) -> np.random.Generator:
@@ -103,7 +104,7 @@ class Stream:
                 indices[passes == number] = order[places[passes == number]]
         windows = self._draw(split, indices)
         if split == TRAIN and self.control is not None:
-            return self._twin.redraw(windows, self.key("control"), indices)
+            return self._flat_control.redraw(windows, self.key("control"), indices)
         return windows
 
     def _draw(self, split: str, indices: np.ndarray) -> Windows:
@@ -116,11 +117,13 @@ class Stream:
         return language.draw(key, indices)
 
     @cached_property
-    def _twin(self) -> Twin:
+    def _flat_control(self) -> FlatControl:
         assert self.control is not None
         windows = min(-(-SAMPLE_TOKENS // self.language.context), self.train_size or SAMPLE_TOKENS)
         batches = np.array_split(np.arange(windows), min(windows, 32))
-        return Twin(self.language, self.control, (self._draw(TRAIN, batch) for batch in batches))
+        return FlatControl(
+            self.language, self.control, (self._draw(TRAIN, batch) for batch in batches)
+        )
 
     def examples(self, split: str, indices: np.ndarray) -> Examples:
         """A split's windows, as the objective presents them."""

@@ -13,7 +13,7 @@ from emergence.errors import exiting_in_one_line, require
 
 
 def usage() -> str:
-    """The commands and what each does, read without importing them."""
+    """List the commands and what each does, without importing them."""
     lines = ["usage: emergence COMMAND [--help] ...", ""]
     for name in module_names(commands.__name__):
         source = Path(commands.__file__).with_name(f"{name}.py").read_bytes()
@@ -30,7 +30,8 @@ def main() -> None:
         print(usage())
         return
     if name == "fit":
-        # Importing torch takes seconds, in which SLURM's warning would kill the process.
+        # Importing torch takes seconds, and SLURM's warning signal would kill the process if it
+        # arrived in that time.
         signals.catch(signal.SIGUSR1)
     with exiting_in_one_line():
         known = module_names(commands.__name__)

@@ -16,7 +16,7 @@ class DamagedError(UserError):
 
 @contextmanager
 def exiting_in_one_line() -> Iterator[None]:
-    """End the process with one line if the user has made a mistake, and with none on Ctrl-C."""
+    """Exit with a one-line message if the user has made a mistake, and silently on Ctrl-C."""
     try:
         yield
     except (UserError, OSError) as error:

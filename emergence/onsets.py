@@ -1,4 +1,4 @@
-"""When a mechanism emerged: one rule, fixed before any curve is seen."""
+"""Find when a mechanism emerged, by one rule that is fixed before any curve is seen."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -29,11 +29,12 @@ class Onset:
     Attributes:
         name: The name of the score or stage.
         last_step: The last step evaluated, at which a missing onset is censored.
-        step: The crossing, or None if there was none.
+        step: The step at which the score crossed its threshold, or None if it did not.
         knot: The first knot of the piecewise-linear fit, where there is a crossing.
         confirmed: False if the run ended before the score had held for `HOLD` evaluations.
         rising: Whether the score had not levelled off by the end, so that the knot may yet move.
-        between: The evaluated steps on either side of the onset; both 0 if it held from the start.
+        between: The evaluated steps on either side of the onset. If the condition held from the
+            start, they are 0 and the first evaluated step.
     """
 
     name: str
@@ -46,7 +47,7 @@ class Onset:
 
     @property
     def status(self) -> str:
-        """What became of the mechanism, in plain words."""
+        """Whether the mechanism emerged, in plain words."""
         if self.step is None:
             return f"not by step {self.last_step:,}"
         return "emerged" if self.confirmed else "too late to confirm, so extend the run"
@@ -54,7 +55,7 @@ class Onset:
 
 @dataclass(frozen=True)
 class Mechanism:
-    """A score on a 0-to-1 scale, which emerges `MARGIN` above `SCORE/null`.
+    """The onset rule for a score from 0 to 1, which emerges once `MARGIN` above `SCORE/null`.
 
     Attributes:
         score: The scalar's name.
@@ -66,15 +67,15 @@ class Mechanism:
 
     @property
     def scalars(self) -> list[str]:
-        """The logged name behind each onset that `find` gives."""
+        """The logged name of the score, for each onset that `find` returns."""
         return [self.score]
 
     def within(self, metric: str) -> Self:
-        """The same rule for names as they are logged."""
+        """Return this rule with the metric's name as a prefix, as in the logged names."""
         return replace(self, score=f"{metric}/{self.score}")
 
     def find(self, curves: Curves) -> list[Onset]:
-        """The onset, unless the score was never logged."""
+        """Find the onset. The list is empty if the score was never logged."""
         curve, null = curves.get(self.score, {}), curves.get(self.score + NULL, {})
         steps = np.array([s for s in sorted(curve) if self.threshold is not None or s in null])
         if not len(steps):
@@ -97,7 +98,9 @@ class Mechanism:
 
 @dataclass(frozen=True)
 class Stages:
-    """Oracles that a model passes through. A stage begins once it is nearest `HOLD` times running.
+    """The onset rule for the oracles that a model resembles in turn.
+
+    A stage begins once its oracle is the nearest for `HOLD` evaluations in a row.
 
     Attributes:
         distance: The scalars `DISTANCE/NAME` are compared; TensorBoard draws them on one chart.
@@ -109,15 +112,15 @@ class Stages:
 
     @property
     def scalars(self) -> list[str]:
-        """The logged name behind each onset that `find` gives."""
+        """The logged name of the distance, for each onset that `find` returns."""
         return [f"{self.distance}/{name}" for name in self.names]
 
     def within(self, metric: str) -> Self:
-        """The same rule for names as they are logged."""
+        """Return this rule with the metric's name as a prefix, as in the logged names."""
         return replace(self, distance=f"{metric}/{self.distance}")
 
     def find(self, curves: Curves) -> list[Onset]:
-        """Each stage's onset, at a step that was evaluated."""
+        """Find each stage's onset. It is an evaluated step, and is not interpolated."""
         distances = [curves.get(name, {}) for name in self.scalars]
         steps = sorted(set.intersection(*map(set, distances)))
         if not steps:
@@ -134,7 +137,7 @@ class Stages:
 
 
 def find_onsets(rules: Iterable[Mechanism | Stages], curves: Curves) -> list[Onset]:
-    """The onsets of all the rules whose scores were logged."""
+    """Find the onsets of all the rules whose scores were logged."""
     return [onset for rule in rules for onset in rule.find(curves)]
 
 
@@ -143,12 +146,12 @@ def _between(steps: np.ndarray | list[int], found: int) -> tuple[int, int]:
 
 
 def first_held(holds: np.ndarray) -> int | None:
-    """The first index from which a condition holds `HOLD` times, or to the end."""
+    """The first index from which a condition holds `HOLD` times in a row, or until the end."""
     return next((i for i in range(len(holds)) if holds[i : i + HOLD].all()), None)
 
 
 def crossing(steps: np.ndarray, excess: np.ndarray, found: int) -> float:
-    """Where `excess` reaches 0 on its way to index `found`, interpolated in log steps."""
+    """The step at which `excess` reaches 0 just before index `found`, interpolated in log steps."""
     if found == 0 or steps[found - 1] == 0 or not np.isfinite(excess[found - 1]):
         return float(steps[found])
     share = excess[found - 1] / (excess[found - 1] - excess[found])
@@ -156,7 +159,10 @@ def crossing(steps: np.ndarray, excess: np.ndarray, found: int) -> float:
 
 
 def first_knot(steps: np.ndarray, scores: np.ndarray) -> float | None:
-    """The first knot of three joined lines fitted against log steps; None below seven points."""
+    """Fit three joined line segments to the scores against log steps, and return the first knot.
+
+    The result is None if there are fewer than seven points.
+    """
     usable = (steps > 0) & np.isfinite(scores)
     time, scores = np.log10(steps[usable]), scores[usable]
     if len(time) < 7:
@@ -169,7 +175,8 @@ def first_knot(steps: np.ndarray, scores: np.ndarray) -> float | None:
         hinges = np.maximum(time - knots[:, None], 0)
         return hinges - hinges @ line @ line.T
 
-    # The error has local minima, so a grid over all pairs comes before finer grids around the best.
+    # The squared error has local minima, so search a grid over all pairs of knots first, and then
+    # finer grids around the best pair.
     best, reach, points = np.full(2, (time[0] + time[-1]) / 2), (time[-1] - time[0]) / 2, 61
     for _ in range(6):
         first, second = np.clip(best[:, None] + np.linspace(-reach, reach, points), *time[[0, -1]])
@@ -182,7 +189,7 @@ def first_knot(steps: np.ndarray, scores: np.ndarray) -> float | None:
 
 
 def _explained(first: np.ndarray, second: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """[first, second]: the sum of squares that least squares on each pair of rows removes."""
+    """The sum of squares of the scores that each pair of rows explains, as [first, second]."""
     negligible = 1e-10
     lengths = np.square(first).sum(1, keepdims=True)
     first = first / np.sqrt(np.where(lengths > negligible, lengths, np.inf))

@@ -1,4 +1,4 @@
-"""What learns: the networks and the LightningModule that trains them."""
+"""The networks, and the LightningModule that trains them."""
 
 import lazy_loader
 

@@ -26,7 +26,7 @@ from emergence.lightning_modules.zero import check_accumulation
 
 
 class LanguageModel(LightningModule):
-    """Trains any network on any objective. All that a step does follows from `global_step`.
+    """Trains any network on any objective. What a step does is determined by `global_step`.
 
     It logs `train/loss`, `train/accuracy` and `train/learning_rate` of a step's whole global batch,
     and `val/loss` and `val/accuracy` in a validation loop.
@@ -37,7 +37,8 @@ class LanguageModel(LightningModule):
         optimizer: Any torch optimiser.
         schedule: How the learning rate falls to 0 at the last step, if it does.
         warmup: The number of steps over which the rate rises from 0.
-        decay_share: The last share of the run over which the rate falls, after any warm-up.
+        decay_share: The share of the run, at its end and after any warm-up, over which the rate
+            falls.
         init_from: A run folder whose last weights to start from, with a new head if this run
             predicts something else.
         freeze: Train the head only.
@@ -46,7 +47,8 @@ class LanguageModel(LightningModule):
             `seed_everything`, or 0.
 
     Attributes:
-        step_log: What the batch under way has logged; empty unless it ends a logged step.
+        step_log: The values that the current batch has logged. It is empty unless the batch ends a
+            logged step.
     """
 
     input_files = ("init_from",)
@@ -101,7 +103,7 @@ class LanguageModel(LightningModule):
         }
 
     def rate_factor(self, step: int, steps: int) -> float:
-        """The share of the full rate in the update that follows `step` earlier ones."""
+        """The factor on the full learning rate, for the update that follows `step` updates."""
         if step < self.warmup:
             return (step + 1) / self.warmup
         begin = max(self.warmup, steps * (1 - self.decay_share))
@@ -113,7 +115,8 @@ class LanguageModel(LightningModule):
     def configure_optimizers(self) -> Optimizer:
         optimizer = self.make_optimizer(self.network.parameter_groups())
         for group in optimizer.param_groups:
-            # Not through the constructor, after which Lightning's mixed precision refuses to clip.
+            # Set `fused` here. If it is passed to the constructor, Lightning's mixed precision
+            # refuses to clip gradients.
             if isinstance(optimizer, Adam) and group["fused"] is None and not group["foreach"]:
                 group["fused"] = True
         self.full_rates = [g["lr"] * g.get("lr_scale", 1.0) for g in optimizer.param_groups]
@@ -172,7 +175,7 @@ class LanguageModel(LightningModule):
         if ranks > 1:
             torch.distributed.all_reduce(targets := targets.clone())
         self._log_step(total, logits, batch, batch_idx % accumulated)
-        # Lightning averages over ranks and accumulated batches; what is wanted is their sum.
+        # Lightning averages over ranks and accumulated batches, so scale the loss to get their sum.
         return {
             "loss": total * (ranks * accumulated) / targets.clamp(min=1),
             "total": total.detach(),
@@ -219,7 +222,7 @@ class LanguageModel(LightningModule):
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = self.config() | {
             "shape": network["settings"]["shape"],
             "network": network,
-            "init_from": None,  # The checkpoint's own weights replace those.
+            "init_from": None,  # The checkpoint's own weights replace the initial ones.
         }
 
 
@@ -241,7 +244,7 @@ def _network(shape: Shape, network: Any, seed: int) -> Model:
 
 
 def _sums(total: Tensor, logits: Tensor, batch: Batch) -> Tensor:
-    """The summed loss, the number of right guesses and the number of targets."""
+    """The summed loss, the number of correct predictions and the number of targets."""
     targets = batch["targets"].ravel()
     hits, count = (logits.argmax(-1) == targets).sum(), (targets != IGNORED).sum()
     return torch.stack([total.detach(), hits, count])

@@ -28,7 +28,7 @@ def describe_model(model: Model) -> dict[str, Any]:
 
 
 def rebuild_model(description: Mapping[str, Any], trusted: Collection[str] | None = None) -> Model:
-    """A model with new weights. `trusted` is as in `require_trusted`."""
+    """Build a described model with new weights. `trusted` is as in `require_trusted`."""
     module, name = description["module"], description["class"]
     if module.startswith(f"{PACKAGE}."):  # Format 1 named the file that a class of ours was in.
         module = PACKAGE
@@ -42,15 +42,16 @@ def rebuild_model(description: Mapping[str, Any], trusted: Collection[str] | Non
 
 def save_snapshot(path: Path, model: Model, weights: Mapping[str, Tensor]) -> None:
     """Store weights with the class and settings of the model that they belong to."""
-    # Copies, because safetensors refuses tied weights, which share their memory.
+    # Copy the weights, because safetensors refuses tied weights, which share their memory.
     tensors = {name: weight.to("cpu", copy=True).contiguous() for name, weight in weights.items()}
     with replacing(path) as temporary:
-        # Not save_file, which makes the file private and hides a full disk in an error of its own.
+        # Avoid save_file, which makes the file private and hides a full disk in an error of its
+        # own.
         temporary.write_bytes(save(tensors, {"model": json.dumps(describe_model(model))}))
 
 
 def load_weights(path: Path) -> dict[str, Tensor]:
-    """The weights in a snapshot."""
+    """Load the weights in a snapshot."""
     try:
         return load_file(path)
     except SafetensorError as error:
@@ -58,7 +59,7 @@ def load_weights(path: Path) -> dict[str, Tensor]:
 
 
 def load_snapshot(path: Path, trusted: Collection[str] | None = None) -> Model:
-    """The model in a snapshot, on the CPU and in eval mode."""
+    """Load the model in a snapshot, on the CPU and in eval mode."""
     weights = load_weights(path)
     try:
         with safe_open(path, "pt") as file:
@@ -72,7 +73,7 @@ def load_snapshot(path: Path, trusted: Collection[str] | None = None) -> Model:
 
 
 def load_run(folder: RunFolder, step: int | None, trusted: Collection[str] | None) -> Model:
-    """A run's model at a step; by default, the last."""
+    """Load a run's model at a step; by default, the last."""
     if published := Published.of(folder):
         step = _choose_step(folder, list(published.revisions), step)
         return HuggingFace.from_pretrained(*published.at(step))
@@ -99,7 +100,7 @@ def load_model(
     revision: str | None = None,
     into: Model | None = None,
 ) -> Model:
-    """A model on the CPU, in eval mode.
+    """Load a model on the CPU, in eval mode.
 
     Args:
         source: A run folder, or a Hugging Face name or folder.

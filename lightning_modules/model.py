@@ -20,7 +20,7 @@ from emergence.lightning_modules.sites import SITES, Address, Edit, Trace
 class FinalNorm:
     """The norm before the unembedding: `gain * x / sqrt(mean(x²) + epsilon) + bias`.
 
-    If `centred`, x first loses its mean.
+    If `centred` is true, the mean of x is subtracted first.
     """
 
     gain: Tensor
@@ -125,7 +125,7 @@ class Model(nn.Module, ABC):
         return trace
 
     def _mask(self, length: int, prefix: Tensor | None, allowed: Tensor | None) -> Tensor | None:
-        """The whole mask [batch, query, key], or None where the model's own will do."""
+        """The full attention mask [batch, query, key], or None if the model's own is enough."""
         if allowed is None and prefix is None:
             return None
         keys = torch.arange(length, device=self.device)
@@ -155,7 +155,7 @@ class Model(nn.Module, ABC):
         return [{"params": [weight for weight in self.parameters() if weight.requires_grad]}]
 
     def activations_per_token(self, on_cpu: bool) -> int:
-        """A lower bound on the numbers that a training pass keeps for each token that it reads."""
+        """A lower bound on the activations that a training pass stores for each input token."""
         # The logits, their log-probabilities and the gradient of those are alive together.
         return self.layers * self.width + (0 if self.shape.root else 3 * self.shape.outputs)
 
@@ -178,7 +178,7 @@ class Model(nn.Module, ABC):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        """A model with new weights, from what `settings` gave."""
+        """Build a model with new weights from the result of `settings`."""
         return cls(**{**settings, "shape": Shape(**settings["shape"])})
 
     def description(self) -> dict[str, Any]:
@@ -189,8 +189,8 @@ class Model(nn.Module, ABC):
     def untrained(self, seed: int = 0) -> Self:
         """A freshly initialised model of the same settings, in eval mode: a metric's null."""
         with seeded(seed):
-            twin = self.from_settings(self.settings())
-        return twin.to(self.device).eval().requires_grad_(False)
+            fresh = self.from_settings(self.settings())
+        return fresh.to(self.device).eval().requires_grad_(False)
 
 
 @contextmanager
@@ -203,7 +203,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 
 
 def reseed(seed: int, device: torch.device | None = None) -> None:
-    """Seed the CPU's generator and one GPU's: `torch.manual_seed` visits every backend."""
+    """Seed the CPU's generator and one GPU's. `torch.manual_seed` would seed every backend."""
     torch.default_generator.manual_seed(seed)
     if device is not None and device.type == "cuda":
         torch.cuda.default_generators[device.index or 0].manual_seed(seed)

@@ -19,7 +19,7 @@ def describe_optimizer(optimizer: Optimizer) -> dict[str, Any]:
 
 
 def rebuild_optimizer(description: Mapping[str, Any]) -> Callable[[Iterable], Optimizer]:
-    """A function that makes the described optimiser. Its class is looked up only then."""
+    """Return a function that makes the described optimiser. It looks up the class when called."""
 
     def make(weights: Iterable) -> Optimizer:
         path = description["class_path"]

@@ -71,7 +71,7 @@ class Trace:
         return (site, layer) in self._read or (site, layer) in self._write
 
     def visit(self, site: str, layer: int, value: Tensor) -> Tensor:
-        """Called by a model at each site; returns the value to go on with."""
+        """A model calls this at each site, and continues with the value that it returns."""
         if (edit := self._write.get((site, layer))) is not None:
             # A function gets a copy, so that editing in place cannot reach an earlier site.
             replacement = edit if isinstance(edit, Tensor) else edit(value.clone())

@@ -1,6 +1,6 @@
 """DeepSpeed ZeRO, with the same gradients as DDP, on GPUs or on the CPU.
 
-All that relies on a private name of DeepSpeed, or of Lightning's strategy for it, is here.
+All the code that uses private names of DeepSpeed, or of Lightning's strategy for it, is here.
 """
 
 import importlib.util
@@ -20,7 +20,7 @@ BUCKET_ELEMENTS = 200_000_000
 
 
 class Zero(DeepSpeedStrategy):
-    """A ZeRO stage.
+    """The DeepSpeed strategy for one ZeRO stage.
 
     Args:
         stage: 1 shards the optimiser's state, 2 the gradients too, and 3 the weights too.
@@ -52,7 +52,7 @@ class Zero(DeepSpeedStrategy):
         )
 
     def setup_environment(self) -> None:
-        # DeepSpeedStrategy adds nothing to this but a refusal of the CPU.
+        # Skip DeepSpeedStrategy's version, which only adds a check that refuses the CPU.
         DDPStrategy.setup_environment(self)
 
     def setup_distributed(self) -> None:

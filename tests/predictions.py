@@ -14,8 +14,10 @@ def loss(language, name, windows):
     losses = []
     for indices in np.array_split(np.arange(windows), max(windows // 10, 1)):
         examples = Stream(language).examples("validation", indices)
-        laws = predictor(language, name)(examples)[:, :-1]
-        losses.append(-np.log(np.take_along_axis(laws, examples.targets[:, :-1, None], -1)))
+        distributions = predictor(language, name)(examples)[:, :-1]
+        losses.append(
+            -np.log(np.take_along_axis(distributions, examples.targets[:, :-1, None], -1))
+        )
     return np.concatenate(losses).mean()
 
 
@@ -25,12 +27,14 @@ def miscalibration(language, name, windows):
     Infinite if a token of probability 0 came.
     """
     examples = Stream(language).examples("validation", np.arange(windows))
-    laws = predictor(language, name)(examples)
-    np.testing.assert_allclose(laws.sum(-1), 1)
-    came = (examples.targets[:, :-1, None] == np.arange(laws.shape[-1])).ravel()
-    laws = laws[:, :-1].ravel()
-    if (laws[came] == 0).any():
+    distributions = predictor(language, name)(examples)
+    np.testing.assert_allclose(distributions.sum(-1), 1)
+    came = (examples.targets[:, :-1, None] == np.arange(distributions.shape[-1])).ravel()
+    distributions = distributions[:, :-1].ravel()
+    if (distributions[came] == 0).any():
         return np.inf
-    groups = np.ceil(laws * 50).astype(int)
-    variance = np.bincount(groups, laws * (1 - laws))
-    return np.max(np.abs(np.bincount(groups, came - laws)) / np.sqrt(np.maximum(variance, 1)))
+    groups = np.ceil(distributions * 50).astype(int)
+    variance = np.bincount(groups, distributions * (1 - distributions))
+    return np.max(
+        np.abs(np.bincount(groups, came - distributions)) / np.sqrt(np.maximum(variance, 1))
+    )

@@ -50,12 +50,14 @@ def test_the_plugged_in_metric_logs_the_same_values_live_and_afterwards(run):
     assert 0 < curves["sink/score/standard_error"][20] < 0.01
 
 
-def test_the_example_oracle_is_the_law_of_the_example_sampler():
+def test_the_example_oracle_is_the_distribution_of_the_example_sampler():
     language = importlib.import_module("fibonacci").Fibonacci()
     examples = Stream(language).examples("validation", np.arange(500))
-    law, next_tokens = language.exact(examples)[:, :-1], np.eye(7)[examples.inputs[:, 1:]]
-    for probability in np.unique(law):
-        assert next_tokens[law == probability].mean() == pytest.approx(probability, abs=0.01)
+    distribution, next_tokens = language.exact(examples)[:, :-1], np.eye(7)[examples.inputs[:, 1:]]
+    for probability in np.unique(distribution):
+        assert next_tokens[distribution == probability].mean() == pytest.approx(
+            probability, abs=0.01
+        )
 
 
 def test_the_example_metric_gives_uniform_attention_its_null():

@@ -47,8 +47,8 @@ def identify(config: dict[str, Any], stream: Stream, files_may_be_gone: bool = F
     Args:
         config: The resolved config.
         stream: Its data. A language that has not been restored reads its files now.
-        files_may_be_gone: Whether a run has kept what the language read. The content of a file
-            that is no longer there is then unknown, and no error.
+        files_may_be_gone: Whether a run has stored what the language read. A missing file's content
+            then counts as unknown, and raises no error.
     """
     defaults: dict[str, Any] = {}
     contents: dict[str, str] = {}
@@ -83,7 +83,7 @@ def _all_present(kind: type, settings: dict[str, Any]) -> bool:
 
 
 def _content(path: Path) -> str:
-    """A digest of a file or folder. A run folder stands for its last weights."""
+    """A digest of a file or folder. For a run folder, it is the digest of the last snapshot."""
     run = RunFolder(path)
     if path.is_dir() and run.exists():
         snapshots = run.weights_folder().snapshots()
@@ -109,7 +109,7 @@ def with_first_windows(identity: Identity, stream: Stream) -> Identity:
 
 
 def define_metrics(identity: Identity, metrics: Mapping[str, Metric]) -> dict[str, Definition]:
-    """What each of the metrics in a config stands for."""
+    """The definition of each metric in a config, by its name."""
     return {
         name: Definition.within(identity, name, metric.version, metric.stride)
         for name, metric in metrics.items()
@@ -117,7 +117,7 @@ def define_metrics(identity: Identity, metrics: Mapping[str, Metric]) -> dict[st
 
 
 def describe_data(stream: Stream) -> dict[str, Any]:
-    """A stream as the group `data` of a config."""
+    """Describe a stream as the `data` group of a config."""
     data = describe(stream)["init_args"] | {"seed": stream.seed or 0}
     fill_seeds(data, getattr(stream.language, "seed", None) or 0)
     return data
@@ -169,6 +169,6 @@ def _describe_model(trainer: Trainer, module: LightningModule, network: Model) -
 
 
 def with_first_weights(identity: Identity, weights: Mapping[str, Tensor]) -> Identity:
-    """Add the fingerprint of weights that no recorded seed has drawn."""
+    """Add a fingerprint of the initial weights, for when no recorded seed determines them."""
     fingerprint = array_digest(weight.float().cpu().numpy() for weight in weights.values())
     return replace(identity, samples={**identity.samples, "the first weights": fingerprint})

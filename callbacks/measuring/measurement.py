@@ -1,4 +1,4 @@
-"""Run a metric on a model, in fixed chunks, so that the result is the same on any ranks."""
+"""Run a metric on a model in fixed chunks, so that the number of ranks cannot affect the result."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ from emergence.run.table import check_metric_name
 
 @contextmanager
 def _isolated(model: Model, *purpose: int) -> Iterator[None]:
-    """Turn off gradients and autocast, and draw random numbers apart from training's."""
+    """Turn off gradients and autocast, and keep random numbers separate from training's."""
     device = model.device
     # Lightning validates in inference mode, in which a probe could not be fitted.
     with (
@@ -34,7 +34,7 @@ def _isolated(model: Model, *purpose: int) -> Iterator[None]:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _naming_errors(name: str) -> Iterator[None]:
     """Say which metric was refused, and how to remove it."""
     try:
         yield
@@ -50,12 +50,12 @@ def prepare_metrics(
     """Check every metric, and only then build their inputs, which can take minutes."""
     for name, metric in metrics.items():
         check_metric_name(name)
-        with _naming(name), _isolated(model):
+        with _naming_errors(name), _isolated(model):
             require_at_least(1, chunk=metric.chunk, stride=metric.stride)
             metric.check(stream, model)
     measurements = {}
     for name, metric in metrics.items():
-        with _naming(name):
+        with _naming_errors(name):
             measurements[name] = Measurement(metric, stream, model)
     return measurements
 
@@ -96,13 +96,13 @@ class Measurement:
         return self._summarize([rows[chunk] for chunk in range(self._chunks)], fitted)
 
     def _fit(self, model: Model) -> tuple[Any, ...]:
-        """The further arguments of `measure` and `summarize`: what `fit` returned, if anything."""
+        """Call `fit`, and return its result, if any, as extra arguments for the later calls."""
         with _isolated(model):
             fitted = self.metric.fit(model)
         return () if fitted is None else (fitted,)
 
     def _measure(self, model: Model, chunk: int, fitted: tuple[Any, ...]) -> Rows:
-        """One chunk's rows, on the CPU."""
+        """Measure one chunk, and return its rows on the CPU."""
         part = slice(chunk * self.metric.chunk, (chunk + 1) * self.metric.chunk)
         with _isolated(model, 1, chunk):
             inputs = {name: rows[part].to(model.device) for name, rows in self._inputs.items()}

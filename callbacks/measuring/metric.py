@@ -28,10 +28,10 @@ class Metric(ABC):
     float32 copy in eval mode; gradients are off, and torch's generator has a fixed seed.
 
     Attributes:
-        chunk: Examples in a call of `measure`, which bounds its memory.
+        chunk: The number of examples in a call of `measure`, which bounds its memory.
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
-        version: Raise it when the same settings come to give other values. A run never joins the
-            values of two versions.
+        version: Raise it when a change to the code gives other values for the same settings. A run
+            never mixes the values of two versions.
         resamples: How many resamples of the examples give the standard errors; 0 for none.
     """
 
@@ -45,9 +45,9 @@ class Metric(ABC):
 
     @abstractmethod
     def prepare(self, stream: Stream, model: Model) -> Mapping[str, np.ndarray | Tensor | Inputs]:
-        """Build the fixed held-out inputs, one row an example.
+        """Build the fixed held-out inputs, with one row for each example.
 
-        The model's weights are those of no step in particular: for a null, use `model.untrained()`.
+        The model's weights may be from any step. For a null, use `model.untrained()`.
         """
 
     def fit(self, model: Model) -> Any:  # noqa: B027
@@ -60,7 +60,7 @@ class Metric(ABC):
 
     @abstractmethod
     def measure(self, model: Model, inputs: Chunk, *fitted: Any, **unused: Any) -> Rows:
-        """Score a chunk of the inputs, one row an example."""
+        """Score a chunk of the inputs, with one row for each example."""
 
     @abstractmethod
     def summarize(self, rows: Rows, *fitted: Any, **unused: Any) -> Summary:
@@ -69,12 +69,12 @@ class Metric(ABC):
     def scores(
         self, rows: Mapping[str, Tensor], *fitted: Any, **unused: Any
     ) -> Mapping[str, float]:
-        """The scalars of a resample of the rows. Override this where `summarize` is slow."""
+        """Compute the scalars of a resample of the rows. Override this if `summarize` is slow."""
         try:
             return self.summarize(dict(rows), *fitted).scalars
         except Exception:  # A resample may lack what the whole sample has, such as both classes.
             return {}
 
     def onsets(self) -> list[Mechanism | Stages]:
-        """The scalars whose onsets a run reports. Called after `prepare`."""
+        """The rules for the onsets that a run reports. This is called after `prepare`."""
         return []

@@ -38,7 +38,7 @@ class Recording(ExitStack):
         training: Whether weights will be written too, and not only results.
 
     Attributes:
-        definitions: What each metric's name stands for, once `claim` has been called.
+        definitions: The definition of each metric by its name, once `claim` has been called.
         logger: The writer of the results, once `begin` has been called.
     """
 
@@ -60,7 +60,7 @@ class Recording(ExitStack):
     def claim(
         self, identity: Identity, stream: Stream, definitions: dict[str, Definition], step: int
     ) -> None:
-        """Begin a run in the folder, or go on from `step` with the same experiment."""
+        """Begin a run in the folder, or resume the same experiment from `step`."""
         self.lock()
         self._stream, self.definitions = stream, definitions
         if not self.folder.exists():
@@ -105,7 +105,7 @@ class Recording(ExitStack):
     def begin(
         self, step: int, tokens_per_step: int, rules: list[Mechanism | Stages]
     ) -> dict[int, list[str]]:
-        """Forget what came after `step`, and open the logs.
+        """Discard the results after `step`, and open the logs.
 
         Returns:
             The metrics that earlier snapshots still need. Their rows have been lost, or their
@@ -125,10 +125,10 @@ class Recording(ExitStack):
         folder.table.keep(lambda row: row.metric not in missing.get(row.step, ()))
         self.logger = self.enter_context(closing(RunLogger(folder, tokens_per_step, step)))
         if step == 0:
-            self._introduce(self._stream, rules)
+            self._log_start(self._stream, rules)
         return {at: names for at, names in missing.items() if names}
 
-    def _introduce(self, stream: Stream, rules: list[Mechanism | Stages]) -> None:
+    def _log_start(self, stream: Stream, rules: list[Mechanism | Stages]) -> None:
         """Log what is known before training: the config, and the language's statistics."""
         scores = [rule.score for rule in rules if isinstance(rule, Mechanism)]
         self.logger.overview(rules)

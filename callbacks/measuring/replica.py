@@ -11,7 +11,7 @@ from emergence.lightning_modules.model import Model
 
 
 def find_data(trainer: Trainer, given: Stream | None) -> Stream:
-    """The given data, or else the trainer's `Corpus`."""
+    """Return the given data, or else the trainer's `Corpus`."""
     data = given or trainer.datamodule  # type: ignore[attr-defined]
     if not isinstance(data, Stream):
         raise UserError(
@@ -22,7 +22,7 @@ def find_data(trainer: Trainer, given: Stream | None) -> Stream:
 
 
 def find_network(trainer: Trainer, module: LightningModule, given: Model | None) -> Model:
-    """The given model, or else the only `Model` among the module's children."""
+    """Return the given model, or else the only `Model` among the module's children."""
     require(
         not isinstance(trainer.strategy, FSDPStrategy | ModelParallelStrategy),
         f"Analysis cannot gather the weights under {type(trainer.strategy).__name__}; "
@@ -45,5 +45,5 @@ def find_network(trainer: Trainer, module: LightningModule, given: Model | None)
 
 
 def replicate(network: Model) -> Model:
-    """A float32 copy in eval mode, which metrics may use without reaching what is trained."""
+    """Make a float32 copy in eval mode, which metrics can use without affecting training."""
     return copy.deepcopy(network).float().eval().requires_grad_(False)

@@ -10,8 +10,8 @@ from torch import Tensor
 def ratio_error(totals: Tensor, counts: Tensor) -> float:
     """The standard error of `totals.sum() / counts.sum()`, with one entry for each example.
 
-    A window's positions are not independent, so each window counts once. The result is NaN below
-    two examples.
+    A window's positions are not independent, so each window counts as one sample. The result is NaN
+    if there are fewer than two examples.
     """
     if len(totals) < 2:
         return np.nan
@@ -21,7 +21,7 @@ def ratio_error(totals: Tensor, counts: Tensor) -> float:
 
 
 class _Resampled(Mapping[str, Tensor]):
-    """Rows in another order. A tensor is only indexed if it is read, since some are pictures."""
+    """Resampled rows. A tensor is indexed only when it is read, since some are whole pictures."""
 
     def __init__(self, rows: Mapping[str, Tensor], indices: np.ndarray) -> None:
         self._rows, self._indices = rows, torch.as_tensor(indices)
@@ -44,8 +44,8 @@ def bootstrap_errors(
 ) -> dict[str, float]:
     """The standard deviation of each score over resamples of the examples.
 
-    A score that changes when the examples are merely shuffled is matched with data outside the
-    rows. Resampling would give it a wrong error, so it gets none.
+    If a score changes when the examples are merely shuffled, it pairs the rows with data outside
+    them. Resampling would give it a wrong standard error, so it gets none.
 
     Args:
         score: Computes the scores of some rows, choosing any best head or layer anew.

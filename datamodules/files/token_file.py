@@ -1,4 +1,4 @@
-"""Text files as one array of ids on disk, made once and in a fixed amount of memory."""
+"""Tokenise text files into one array of ids on disk, once and in a fixed amount of memory."""
 
 import hashlib
 import re
@@ -18,14 +18,14 @@ from emergence.errors import DamagedError, UserError, require
 
 VERSION = 1
 BLOCK = 1 << 16
-"""Characters read at once."""
+"""The number of characters that are read at once."""
 
 SEPARATORS = {"file": None, "paragraph": "\n\n", "line": "\n"}
 _LAST_GAP = re.compile(r".*\S(?= \S)", re.DOTALL)
 
 
 def find_files(names: list[str]) -> list[Path]:
-    """The files themselves, and each folder's `.txt` files in order of name."""
+    """List the named files, and each named folder's `.txt` files in order of name."""
     files = []
     for path in (Path(name).expanduser() for name in names):
         found = sorted(path.rglob("*.txt")) if path.is_dir() else [path]
@@ -46,7 +46,8 @@ def tokenise(files: list[Path], documents: str, encoder: Encoder) -> str:
         return digest
 
     def write(path: Path) -> None:
-        # One name, under the lock, so that a killed attempt leaves no second copy behind.
+        # The temporary name is fixed, so that killed attempts do not pile up copies. The lock makes
+        # that safe.
         partial = path.with_suffix(PARTIAL)
         try:
             digest = _write(partial, files, SEPARATORS[documents], encoder)
@@ -68,7 +69,7 @@ def is_intact(digest: str) -> bool:
 
 @lru_cache(maxsize=8)
 def _digest(path: Path, stamp: str) -> str:
-    """A process reads the file once, unless its stamp changes."""
+    """Compute a file's digest. A process reads the file only once, unless its stamp changes."""
     mapped.cache_clear()
     return file_digest(path)[:32]
 
@@ -80,7 +81,7 @@ def token_path(digest: str) -> Path:
 
 @lru_cache(maxsize=8)
 def mapped(path: Path, words: int) -> np.ndarray:
-    """The ids, memory-mapped. The map is kept here, so that copying a language does not read it."""
+    """Memory-map the ids. The map is cached here, so that copying a language does not read it."""
     return np.memmap(path, _dtype(words), mode="r")
 
 
@@ -98,7 +99,7 @@ def _write(target: Path, files: list[Path], separator: str | None, encoder: Enco
             for pieces in _pieces(path, separator):
                 texts = [text for text, _ in pieces]
                 ids = chain.from_iterable(
-                    encoding.ids + end * ends
+                    encoding.ids + (end if ends else [])
                     for encoding, (_, ends) in zip(encoder.encode(texts, path), pieces, strict=True)
                 )
                 block = np.fromiter(ids, _dtype(len(encoder.names))).tobytes()
@@ -110,7 +111,7 @@ def _write(target: Path, files: list[Path], separator: str | None, encoder: Enco
 
 
 def _pieces(path: Path, separator: str | None) -> Iterator[list[tuple[str, bool]]]:
-    """Batches of text, each piece with whether it ends a document.
+    """Yield batches of pieces of text. Each piece has a flag for whether it ends a document.
 
     A long document is cut before a space between two words, where no token is split.
     """

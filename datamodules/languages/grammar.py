@@ -33,9 +33,10 @@ class Grammar(Language):
     Args:
         path: A .cfg, .pcfg, .gr, .json, .ptb, .mrg or .conllu file, or the name of a shipped
             grammar: agreement, arithmetic or dyck.
-        context: Tokens in a window. Its last sentence is cut there; none is ever dropped.
+        context: The number of tokens in a window. The window's last sentence is cut there, and no
+            sentence is ever dropped.
         target_length: Reweight the rules to this mean sentence length, in words.
-        switches: For a .gr file with switches, a bit for each, such as "011101".
+        switches: For a .gr file with switches, one bit for each switch, such as "011101".
     """
 
     path: str = "agreement"
@@ -124,7 +125,7 @@ class Grammar(Language):
         return np.array([self._ids.get(word, -1) for word in composed], np.int64)
 
     def log_probability(self, words: Sequence[str]) -> float:
-        """The log of `probability`, in nats, which a long sentence does not underflow."""
+        """The log of `probability`, in nats. It does not underflow on a long sentence."""
         if ((tokens := self._ids_or_missing(words)) < 0).any():
             return -math.inf
         return self.parser.log_probability(np.append(tokens, self.special))
@@ -159,7 +160,8 @@ class Grammar(Language):
     def report(self) -> dict[str, float | int | str | list[str]]:
         """Exact figures and a few trees, for `emergence inspect`. Lengths are in words."""
         rules = self.rules
-        # A rule's share of the variance is that of its children's total mean about its left side's.
+        # A rule adds to the variance the squared difference between the expected lengths of its
+        # right side and its left side, each time that it is used.
         means = rules.expected(rules.words)
         variance = rules.uses @ (rules.words + rules.children @ means - means[rules.left]) ** 2
         entropy = max(0.0, float(rules.uses @ -np.log(rules.probability)))

@@ -16,7 +16,7 @@ from emergence.datamodules.task_prompts import TaskPrompts
 from emergence.errors import require
 
 COMMON_LATENTS = ("sentence", "head", "leaf_depth", "join_depth", "prefix", "maskable")
-"""What metrics and objectives read under the same name, whichever part a window is from."""
+"""The latents that metrics and objectives read under one name, whichever part a window is from."""
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Mixture(Language):
 
     Args:
         parts: Languages by name, all with the same context.
-        weights: By name; a part that is left out has weight 1.
+        weights: Each part's weight, by its name. A part that is left out has weight 1.
         seed: Seeds the grammar of each part that has no seed; null follows the run's seed.
     """
 
@@ -82,7 +82,7 @@ class Mixture(Language):
         return classes
 
     def grammatical_ids(self, rng: np.random.Generator, most: int) -> np.ndarray | None:
-        """Those of the first part that has any."""
+        """The grammatical ids of the first part that has any."""
         for name, part in self._parts.items():
             if (ids := part.grammatical_ids(rng, most)) is not None:
                 return self._ids[name].start + ids
@@ -90,7 +90,7 @@ class Mixture(Language):
 
     @property
     def task_prompts(self) -> TaskPrompts | None:
-        """Those of the first part that has any."""
+        """The task prompts of the first part that has any."""
         for name, part in self._parts.items():
             if (prompts := getattr(part, "task_prompts", None)) is not None:
                 return _ShiftedPrompts(prompts, self._ids[name].start)
@@ -113,8 +113,11 @@ class Mixture(Language):
         return mixture
 
     def draw(self, key: int, indices: np.ndarray) -> Windows:
-        """The latent `part` [batch] numbers each window's language, and `PART/NAME` holds a part's
-        latents. In the windows of a part that lacks it, a latent is -1, or true if it is boolean.
+        """Draw each window from one of the parts.
+
+        The latent `part` [batch] is the index of each window's language, and `PART/NAME` holds a
+        part's own latents. In the windows of a part that lacks a latent, it is -1, or true if it is
+        boolean.
         """
         indices = np.asarray(indices, dtype=np.int64)
         weights = np.cumsum([float(self.weights.get(name, 1)) for name in self.parts])
@@ -129,14 +132,20 @@ class Mixture(Language):
             tokens[rows] = first + own.tokens[: len(rows)]
             latents["targets"][rows] = np.where(targets == IGNORED, IGNORED, first + targets)
             for latent, values in own.latents.items():
-                labels = [f"{name}/{latent}"] + [latent] * (latent in COMMON_LATENTS)
+                labels = [f"{name}/{latent}"]
+                if latent in COMMON_LATENTS:
+                    labels.append(latent)
                 for label in labels:
                     blank = np.full((len(indices), *values.shape[1:]), -1).astype(values.dtype)
                     latents.setdefault(label, blank)[rows] = values[: len(rows)]
         return Windows(tokens, latents)
 
     def oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
-        """`grammar` if every part has an oracle of that name, and `best`, from each part's last."""
+        """Combine the parts' oracles.
+
+        `best` uses each part's last oracle. `grammar` exists if every part has an oracle of that
+        name.
+        """
         own = {name: part.oracles(objective) for name, part in self._parts.items()}
         if objective != "next_token" or not all(own.values()):
             return {}
@@ -170,7 +179,7 @@ class Mixture(Language):
             rows = np.flatnonzero((ids.start <= tokens[:, 0]) & (tokens[:, 0] < ids.stop))
             if len(rows):
                 latents = _of_part(name, examples.windows.latents)
-                # The remainder keeps the distribution defined on windows that mix the parts' ids.
+                # The modulo keeps the distribution defined on windows that mix the parts' ids.
                 own = (tokens[rows] - ids.start) % len(ids)
                 windows = Windows(own, {key: values[rows] for key, values in latents.items()})
                 distributions[rows, :, ids.start : ids.stop] = choice[name](

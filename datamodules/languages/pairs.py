@@ -35,7 +35,7 @@ class Pairs(Language):
         splits: Further files by name, such as validation or generalisation.
         held_out: Unless `splits` has one named validation, this share of the distinct inputs in
             `path` becomes that split, whatever the seed.
-        context: Tokens in a window; a pair takes two more than its words.
+        context: The number of tokens in a window. A pair takes two more tokens than it has words.
     """
 
     path: str
@@ -83,7 +83,7 @@ class Pairs(Language):
         return tables if VALIDATION in files else self._hold_out(tables)
 
     def _hold_out(self, tables: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Pairs with the same input go together, so that no held-out input is trained on."""
+        """Split off validation pairs by their input, so that no held-out input is trained on."""
         trained = np.flatnonzero(tables["split"] == 0)
         names, tokens = _vocabulary(tables), tables["tokens"]
         keys = [
@@ -110,7 +110,7 @@ class Pairs(Language):
         return {name: np.flatnonzero(self.tables["split"] == at) for at, name in enumerate(names)}
 
     def members(self, split: str) -> np.ndarray:
-        """The numbers of a split's pairs, in the file's order."""
+        """The indices of a split's pairs, in the file's order."""
         require(
             split in self._members,
             f"there is no split named {split!r}, only {', '.join(self._members)}; "
@@ -133,7 +133,7 @@ class Pairs(Language):
         return self.windows(members[places])
 
     def windows(self, pairs: np.ndarray) -> Windows:
-        """The windows of the pairs with these numbers."""
+        """The windows of the pairs with these indices."""
         first, prefix, length = self.tables["pairs"][pairs].T[..., None]
         places = np.arange(self.context + 1)
         text = self.tables["tokens"].take(first + places, mode="clip")
@@ -159,7 +159,7 @@ class Pairs(Language):
 
 @dataclass
 class _Inputs(Sequence[Sentence]):
-    """Makes a sentence when it is asked for, since a metric takes few of a large file's."""
+    """Builds each sentence on demand, since a metric uses only a few from a large file."""
 
     language: Pairs
     members: np.ndarray

@@ -35,11 +35,13 @@ class Text(Language):
     Args:
         tokenizer: A hub name or a folder.
         files: UTF-8 text files, or folders of `.txt` files.
-        context: Tokens in a window, with those that the tokenizer adds around any input.
+        context: The number of tokens in a window, including those that the tokenizer adds around
+            any input.
         documents: What the end token follows: each file, paragraph or line.
-        held_out: The last share of the tokens, from which every split but `train` is drawn.
+        held_out: The share of the tokens, at the end, from which every split but `train` is drawn.
         treebank: A CoNLL-U file or bracketed trees, for the syntax metrics. It is not trained on.
-        tasks: Files of input-output pairs, one task each, for function vectors. Not trained on.
+        tasks: Files of input-output pairs, one task each, for function vectors. They are not
+            trained on.
         template: How a prompt shows a pair.
     """
 
@@ -60,7 +62,7 @@ class Text(Language):
         self._training = True
 
     def build(self) -> dict[str, np.ndarray]:
-        """The tokenizer, and digests by which a resumed run knows that it has the same data."""
+        """Store the tokenizer, and digests that let a resumed run check its data."""
         files = find_files(_listed(self.files))
         tables = {
             f"digest/{place}": _digest(name) for place, name in enumerate(self._probe_files())
@@ -100,7 +102,7 @@ class Text(Language):
         return self.encoder.special
 
     def encode(self, words: str | Iterable[str]) -> list[int]:
-        """The ids of a text, without the tokens that the tokenizer adds around any input."""
+        """Convert a text to ids, without the tokens that the tokenizer adds around any input."""
         text = words if isinstance(words, str) else " ".join(words)
         return self.encoder.encode([text], "the text")[0].ids
 
@@ -133,7 +135,7 @@ class Text(Language):
         return range(first, end - length + 1), length
 
     def for_split(self, split: str) -> Language:
-        # Resolved before the copy, so that it is done once.
+        # Compute these cached properties before copying, so that they are computed only once.
         _ = self.encoder.frame, self._token_path
         part = copy.copy(self)
         part._training = split == TRAIN

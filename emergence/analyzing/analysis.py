@@ -1,4 +1,4 @@
-"""`emergence analyze`, from its parsed options to its last line."""
+"""Run `emergence analyze`, once its options have been parsed."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -65,7 +65,7 @@ def analyze(options: Namespace, arguments: list[str]) -> None:
 
 
 def _backlogs(subject: Subject, request: Request, options: Namespace) -> Iterator[Backlog]:
-    """What was asked for; and then, one at a time, each metric that `metrics.csv` has lost."""
+    """Yield the requested work, then a backlog for each metric that `metrics.csv` has lost."""
     folder, lost = subject.folder, _lost_steps(subject.folder)
     require(
         request.metrics or lost,
@@ -91,7 +91,7 @@ def _lost_steps(folder: RunFolder) -> dict[str, list[int]]:
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device, or else a GPU if there is one."""
+    """Return the named device. The default is a GPU if there is one, and otherwise the CPU."""
     default = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         return torch.empty(0, device=name or default).device

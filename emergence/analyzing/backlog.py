@@ -21,10 +21,12 @@ SHOWN = 3
 
 
 class Backlog:
-    """Nothing is written until a model has loaded and every metric has passed its check.
+    """The measurements that a request still needs, by step.
+
+    Nothing is written until a model has loaded and every metric has passed its check.
 
     Args:
-        subject: What is measured.
+        subject: The models to measure.
         request: The metrics and their data.
         steps: The steps that the user picked, if any.
 
@@ -54,15 +56,18 @@ class Backlog:
 
         Args:
             device: Where the models run.
-            lock: Takes the folder's lock, unless it is held. It is called before the first write.
+            lock: Takes the folder's lock, unless it is already held. It is called before the first
+                write.
         """
         self._done, self._total = 0, sum(map(len, self.pending.values()))
         bar = tqdm(total=self._total, unit="measurement", leave=False, disable=None)
         with ExitStack() as self._open_files, bar:
             for step in sorted(self.pending):
-                self._visit(step, device, lock, bar)
+                self._measure_step(step, device, lock, bar)
 
-    def _visit(self, step: int, device: torch.device, lock: Callable[[], None], bar: tqdm) -> None:
+    def _measure_step(
+        self, step: int, device: torch.device, lock: Callable[[], None], bar: tqdm
+    ) -> None:
         bar.set_description(f"step {step:,}: loading")
         try:
             model = self.subject.load(step, self.request).requires_grad_(False).to(device)
@@ -87,7 +92,7 @@ class Backlog:
             self._advance(bar, step, 1, self._scores(name, summary))
 
     def _advance(self, bar: tqdm, step: int, count: int, outcome: str) -> None:
-        """Print a line that stays, since a job's log shows no bar."""
+        """Advance the progress bar. Also print a line, because a job's log shows no bar."""
         self._done += count
         bar.update(count)
         where = f"step {step:,}: " if self.subject.has_steps else ""
@@ -101,7 +106,7 @@ class Backlog:
         ]
         definitions = {name: self._definitions[name] for name in self._measurements}
         measurements.define(folder, definitions, rules if self.subject.has_steps else [])
-        # A kill or a cut may have left some of the rows of a measurement that is to be made.
+        # A killed process or a truncated file may have left some rows of a pending measurement.
         folder.table.keep(lambda row: row.metric not in self.pending.get(row.step, ()))
         logger = RunLogger(folder, self.subject.tokens_per_step, purge_step=None)
         self._logger = self._open_files.enter_context(closing(logger))

@@ -24,7 +24,7 @@ CONTEXT = 128
 
 @dataclass
 class Request:
-    """Metrics and their data, with the identity of the two."""
+    """The metrics to measure, their data, and the identity of both."""
 
     stream: Stream
     metrics: dict[str, Metric]
@@ -32,24 +32,27 @@ class Request:
 
     @classmethod
     def of(cls, built: DataAndMetrics) -> "Request":
-        """The request for what has been built. Any kept grammar must have been restored."""
+        """Make a request from built data and metrics. Restore any stored grammar first."""
         return cls(built.stream, built.metrics, identify(built.config, built.stream))
 
     @property
     def definitions(self) -> dict[str, Definition]:
-        """What each metric's name stands for."""
+        """The definition of each metric, by its name."""
         return define_metrics(self.identity, self.metrics)
 
 
 def run_stream(folder: RunFolder, trusted: Collection[str]) -> Stream:
-    """The data that a run was trained on, with the grammar that it kept."""
+    """Rebuild the data that a run was trained on, with the grammar that the run stored."""
     return for_run(folder, [], trusted, {**folder.config(), "metrics": None}).stream
 
 
 def for_run(
     folder: RunFolder, arguments: list[str], trusted: Collection[str], config: dict | None = None
 ) -> Request:
-    """Apply a command line to a run's config. Its language is restored, unless it is changed."""
+    """Apply a command line to a run's config.
+
+    The run's stored grammar is restored, unless the command line changes the language.
+    """
     built = build_stored(config or folder.config(), arguments, trusted)
     if any(name.startswith("data.language") for name, _ in expand(arguments).given):
         trained = run_stream(folder, trusted).language
@@ -85,7 +88,7 @@ def _check_same_plugins(folder: RunFolder, kept: Identity, request: Request) -> 
 
 
 def for_definition(folder: RunFolder, definition: Definition, trusted: Collection[str]) -> Request:
-    """The request that a metric was measured by before."""
+    """Rebuild the request with which a metric was measured before."""
     config, kept = definition.identity.config, folder.identity()
     built = build_stored(config, [], trusted)
     language, own = (
@@ -98,7 +101,11 @@ def for_definition(folder: RunFolder, definition: Definition, trusted: Collectio
 
 
 def for_model(published: Published, arguments: list[str]) -> Request:
-    """Text under the model's own tokenizer, all of it held out, and the induction metric."""
+    """Apply a command line to the default request for a published model.
+
+    The default data is text under the model's own tokenizer, all of it held out. A causal model
+    gets the induction metric by default.
+    """
     name = published.name
     if Path(name).is_dir() and not Path(name, "config.json").exists():
         name = published.at(max(published.revisions))[0]

@@ -23,8 +23,8 @@ class Subject(ABC):
     Attributes:
         folder: Where the results go. It may not exist yet.
         steps: The steps that have a model, in order.
-        tokens_per_step: 0 if it is not known.
-        has_steps: Whether the steps are those of training, so that onsets mean something.
+        tokens_per_step: The tokens in an optimiser step, or 0 if that is not known.
+        has_steps: Whether the steps are training steps. Onsets are meaningful only if they are.
     """
 
     folder: RunFolder
@@ -34,7 +34,7 @@ class Subject(ABC):
 
     @abstractmethod
     def load(self, step: int, request: Request) -> Model:
-        """The model at a step, in eval mode."""
+        """Load the model of a step, in eval mode."""
 
     def due(self, stride: int) -> list[int]:
         """The steps at which a metric is measured, unless the user picks them."""
@@ -46,7 +46,7 @@ class Subject(ABC):
 
 
 class SavedRun(Subject):
-    """A run that was trained here.
+    """The snapshots of a run that this suite trained.
 
     Args:
         source: The run, which is only read unless it is also `folder`.
@@ -83,7 +83,7 @@ class SavedRun(Subject):
         return load_snapshot(self._snapshots[step], self._trusted)
 
     def due(self, stride: int) -> list[int]:
-        """The steps at which training would have measured it."""
+        """The steps at which a metric with this stride would have been measured in training."""
         earlier_end = measurements.unscheduled_in_format_1(self.source)
         is_due, last = self._schedule.is_due, self._last
         # A snapshot that is off the schedule is the end of a run that stopped early.
@@ -128,7 +128,7 @@ class PublishedRun(Subject):
         return HuggingFace(request.stream.shape, *self._published.at(step)).eval()
 
     def open(self, step: int, request: Request) -> None:
-        """Only revisions that could be loaded become part of the run."""
+        """Add this step's revision to the run. A revision that failed to load is never added."""
         kept = Published.of(self.folder) if self.folder.exists() else None
         revisions = (kept.revisions if kept else {}) | {step: self._published.revisions[step]}
         published = asdict(replace(self._published, revisions=revisions))
@@ -140,7 +140,7 @@ class PublishedRun(Subject):
 
 
 def default_folder(published: Published) -> RunFolder:
-    """The same for the same model, so that a repeated command goes on where it stopped."""
+    """Name a folder after the model, so that a repeated command continues where it stopped."""
     path = Path(published.name)
     name = path.name if path.is_absolute() else published.name.replace("/", "--")
     return RunFolder(Path("runs", name if published.has_steps else f"{name}-final"))

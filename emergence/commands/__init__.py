@@ -1,1 +1,1 @@
-"""One command a file, each with a `main(arguments)`."""
+"""The subcommands. Each file is one command, and has a `main(arguments)`."""

@@ -42,10 +42,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: list[str]) -> None:
-    """The same command again does only what is left."""
+    """Run `emergence analyze`. Repeating a command measures only what is still missing."""
     options, rest = _parser().parse_known_args(arguments)
     require(arguments[0] == options.source, "give the run or model first: emergence analyze SOURCE")
     require_at_least(0, tokens_per_step=options.tokens_per_step)
-    from emergence.analyzing.analysis import analyze  # It imports torch, which --help does without.
+    # This imports torch, which --help does not need.
+    from emergence.analyzing.analysis import analyze
 
     analyze(options, rest)

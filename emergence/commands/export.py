@@ -8,7 +8,7 @@ from emergence.run.folder import RunFolder
 
 
 def main(arguments: list[str]) -> None:
-    """Nothing is written unless the model has an equivalent in transformers."""
+    """Run `emergence export`. It writes nothing if transformers has no equivalent model."""
     parser = argparse.ArgumentParser("emergence export", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("run", metavar="RUN", help="a run folder")
@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> None:
     folder = RunFolder(options.run)
     folder.record()
     import_extra()
-    # These import torch, which --help does without.
+    # These import torch, which --help does not need.
     from emergence.analyzing.requests import run_stream
     from emergence.config.data import trust
     from emergence.lightning_modules.adapters.huggingface.export import export

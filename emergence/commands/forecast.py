@@ -1,4 +1,4 @@
-"""Predict when induction heads form, from the published law or from a sweep's."""
+"""Predict when induction heads form, from the published scaling law or a sweep's own."""
 
 import argparse
 from pathlib import Path
@@ -8,11 +8,14 @@ import numpy as np
 from emergence.errors import require, require_at_least
 
 PUBLISHED_CELLS = np.array([[16, 64], [16, 1024]])
-"""The sizes at which we could confirm that the authors ran. Their whole grid is not released."""
+"""The batch and context sizes that we could confirm the authors ran.
+
+They have not released their whole grid.
+"""
 
 
 def main(arguments: list[str]) -> None:
-    """The onset is the knot of prefix matching, not its crossing."""
+    """Run `emergence forecast`. It predicts the knot of prefix matching, not its crossing."""
     parser = argparse.ArgumentParser("emergence forecast", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--batch_size", type=int, required=True, help="sequences in a step, over all devices")
@@ -22,16 +25,16 @@ def main(arguments: list[str]) -> None:
     sizes = options.batch_size, options.context
     require_at_least(1, **{"--batch_size": sizes[0], "--context": sizes[1]})
     require(max(sizes) <= 10**9, "a size is above the limit of a billion")
-    # These import SciPy, which --help does without.
-    from emergence.reporting.law import PUBLISHED
-    from emergence.reporting.laws import SCORE, swept_laws
+    # These import SciPy, which --help does not need.
+    from emergence.reporting.law_fits import SCORE, swept_laws
     from emergence.reporting.runs import group
+    from emergence.reporting.scaling_law import PUBLISHED
     from emergence.run.reading import read_runs
 
     def show(source: str, step: float, cells: np.ndarray, caveat: str) -> None:
         tokens = step * sizes[0] * sizes[1]
         print(f"{source}: the knot comes at step {step:,.0f}, after {tokens:,.0f} tokens.", caveat)
-        if not _surrounded(np.array(sizes), cells):
+        if not _in_convex_hull(np.array(sizes), cells):
             batches, contexts = (
                 " to ".join(dict.fromkeys(f"{size:,.0f}" for size in (min(axis), max(axis))))
                 for axis in cells.T
@@ -50,14 +53,14 @@ def main(arguments: list[str]) -> None:
     unswept = f"the runs in {options.sweep} must log {SCORE} at several batch sizes and contexts"
     require(laws, " ".join(reasons) or unswept)
     for each in laws:
-        low, high = each.fit.range_of_a_run(*sizes)
+        low, high = each.fit.prediction_interval(*sizes)
         caveat = f"95% of runs should have it from step {low:,.0f} to {high:,.0f}."
         show(f"The law of {each.label}", float(each.fit.law.onset(*sizes)), each.fit.cells, caveat)
     for reason in reasons:
         print(reason)
 
 
-def _surrounded(sizes: np.ndarray, cells: np.ndarray) -> bool:
+def _in_convex_hull(sizes: np.ndarray, cells: np.ndarray) -> bool:
     """Whether the sizes lie in the convex hull of the cells, on log scales."""
     offsets = np.log(cells / sizes)
     angles = np.sort(np.arctan2(offsets[:, 1], offsets[:, 0]))

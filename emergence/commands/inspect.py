@@ -50,7 +50,8 @@ def main(arguments: list[str]) -> None:
     line.arguments = list(filter(SETTING.match, line.arguments))
     stream = build(line.without(TRAINING_ONLY)).stream
     description = describe(stream, options.tokens, options.samples)
-    # A grammar file is being checked, which must be quick; its report has exact figures instead.
+    # Checking a grammar file must be quick, so the oracles' losses are skipped. The grammar's
+    # report has exact figures instead.
     description["oracles"] = oracle_losses(stream) if options.file is None else {}
     print(json.dumps(description, indent=2) if options.json else "\n".join(_lines(description)))
 

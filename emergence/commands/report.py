@@ -28,7 +28,7 @@ def _output_folder(home: Path, given: Path | None) -> Path:
 
 
 def main(arguments: list[str]) -> None:
-    """The runs are only read, so they may still be training."""
+    """Run `emergence report`. It only reads the runs, so they may still be training."""
     parser = argparse.ArgumentParser("emergence report", description=__doc__, allow_abbrev=False)
     parser.add_argument("folder", metavar="DIR", type=Path, help="a run, or a folder of runs")
     parser.add_argument("--output", metavar="FOLDER", type=Path, help="by default, DIR/report")
@@ -40,9 +40,9 @@ def main(arguments: list[str]) -> None:
         help="names in metrics.csv to show, besides the sweep's and those that have an onset",
     )
     options = parser.parse_args(arguments)
-    # These import SciPy and matplotlib, which --help does without.
+    # These import SciPy and matplotlib, which --help does not need.
     from emergence.reporting.estimates import emergences
-    from emergence.reporting.laws import swept_laws
+    from emergence.reporting.law_fits import swept_laws
     from emergence.reporting.runs import group, shown
     from emergence.reporting.writing import write_report
     from emergence.run.folder import RunFolder

@@ -12,7 +12,7 @@ from emergence.sweeping.processes import Sharing
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    """The command's own options, and the overrides, whose names have a dot."""
+    """Separate the command's own options from the overrides, whose names have a dot."""
     parser = argparse.ArgumentParser(
         "emergence sweep",
         description=__doc__,
@@ -48,7 +48,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
 
 
 def main(arguments: list[str]) -> None:
-    """No run starts until every run has been checked."""
+    """Run `emergence sweep`. No run starts until every run has been checked."""
     options, overrides = _parse(arguments)
     counts = ("jobs", "threads", "runs_per_gpu", "gpus_per_run", "throttle", "seeds")
     require_at_least(1, **{f"--{name}": getattr(options, name) for name in counts})

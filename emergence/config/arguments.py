@@ -1,4 +1,4 @@
-"""Command lines and config files as people write them. Nothing here imports torch."""
+"""Prepare command lines and config files for the parser. Nothing here imports torch."""
 
 import difflib
 import json
@@ -19,7 +19,7 @@ _CLASS = re.compile(r"([A-Za-z_]\w*\.)*[A-Z]\w*")
 
 
 def find_config(name: str) -> Path:
-    """A config file by its path, or a shipped one by its name: `quick`, `strategy/ddp`."""
+    """Find a config file by its path, or a shipped one by a name such as `strategy/ddp`."""
     if Path(name).exists() and not Path(name).is_dir():
         return Path(name)
     short = name.removeprefix("configs/").removesuffix(".yaml")
@@ -36,7 +36,8 @@ class CommandLine:
     """Arguments made ready for jsonargparse.
 
     Attributes:
-        arguments: With each config's content in place of its name, and `1e4` as an integer.
+        arguments: The arguments, with each config's content in place of its name, and numbers such
+            as `1e4` written as integers.
         configs: The config files, in order.
         given: Each dotted name that a config or an argument sets, with its value, in order.
     """
@@ -84,8 +85,8 @@ class CommandLine:
     def add(self, argument: str, settings: dict[str, Any], home: Path | None = None) -> None:
         """Append an argument that gives these settings, from a file in `home` if that is given.
 
-        A class that replaces another starts from its own defaults. jsonargparse would hand it the
-        other's, such as AdamW's weight decay to SGD.
+        A class that replaces another starts from its own defaults. Otherwise jsonargparse would
+        pass it the old class's settings, such as AdamW's weight decay to SGD.
         """
         for key, value in flatten(settings):
             self.given.append((key, value))
@@ -145,12 +146,12 @@ def expand(
 
 
 def as_text(value: Any) -> str:
-    """A setting's value as a command line gives it."""
+    """Format a setting's value for a command line."""
     return str(value) if isinstance(value, str | PurePath) else json.dumps(value, default=str)
 
 
 def as_arguments(settings: Mapping[str, Any]) -> list[str]:
-    """Settings under dotted names as a command line. A group such as `data` may be nested."""
+    """Turn settings with dotted names into arguments. A group such as `data` may be nested."""
     arguments = []
     for name, value in settings.items():
         if isinstance(value, Mapping) and "." not in name:

@@ -27,11 +27,14 @@ NOT_APPLICABLE = {
     *("reload_dataloaders_every_n_epochs", "use_distributed_sampler", "enable_checkpointing"),
     *("default_root_dir", "plugins", "model_registry", "suggest_integrations"),
 }
-"""Trainer settings for epochs, validation loops and files, which a stream and a run folder lack."""
+"""Trainer settings for epochs, validation loops and files.
+
+They do not apply, because the data is an endless stream and the run folder manages the files.
+"""
 
 
 class FitCLI(LightningCLI):
-    """Parses a command line. `build` makes its classes.
+    """Parses a command line of `emergence fit`. Its classes are instantiated later, by `build`.
 
     Args:
         arguments: The command line.
@@ -107,15 +110,17 @@ class FitCLI(LightningCLI):
         require(self.config.trainer.log_every_n_steps, "trainer.log_every_n_steps must be above 0")
 
     def _set_seed(self) -> None:
-        """No global generator is seeded: every random number here has a seed of its own."""
+        """Seed no global generator, since every use of randomness here has its own seed."""
 
     def instantiate_classes(self) -> None:
         """Nothing is built until `build` is called."""
 
     def build(self) -> Namespace:
-        """The corpus, schedule and metrics; and the arguments of the module, trainer and callbacks.
+        """Instantiate the corpus, the schedule and the metrics.
 
-        No grammar has been built or read yet, since a resumed run takes the one that it kept.
+        For the module, the trainer and the callbacks, the result holds only their arguments.
+
+        No grammar is built or read yet, because a resumed run restores the one that it stored.
         """
         fill_seeds(self.config, self.config.seed_everything)
         return instantiate(self.parser, self.config)

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 @dataclass
 class DataAndMetrics:
-    """What is measured, and on what.
+    """The metrics to measure, and the data to measure them on.
 
     Attributes:
         stream: The data. Its language has yet to be built or restored.
         metrics: The metrics, by the names under which they log.
-        config: The same as plain data.
+        config: The settings of both, as plain data.
     """
 
     stream: Stream
@@ -49,7 +49,7 @@ def _parse(line: CommandLine) -> tuple[ArgumentParser, Any, dict[str, Any]]:
 
 
 def build(line: CommandLine) -> DataAndMetrics:
-    """Build what the user's own command line and configs give."""
+    """Build the data and metrics from the user's own command line and configs."""
     allow_plugins()
     parser, parsed, config = _parse(line)
     fill_seeds(parsed, parsed.seed_everything)
@@ -60,7 +60,7 @@ def build(line: CommandLine) -> DataAndMetrics:
 def build_stored(
     stored: dict[str, Any], arguments: list[str], trusted: Collection[str]
 ) -> DataAndMetrics:
-    """Apply a command line to a stored config, whose own metrics give way to any that it adds.
+    """Apply a command line to a stored config. Any metrics that it adds replace the stored ones.
 
     The stored config may be somebody else's, so it can name classes of `trusted` modules only.
     """

@@ -17,7 +17,7 @@ from emergence.errors import require
 def locate_files(config: Any, groups: Mapping[str, type], line: CommandLine) -> None:
     """Replace the path of each input file that exists by its full path.
 
-    A relative path is taken from beside the config that gives it, or from the current folder.
+    A relative path is looked for beside the config that gives it, then in the current folder.
     """
     for holder, kind, settings in configured_classes(config, groups):
         for setting in file_settings(kind, settings):
@@ -43,7 +43,8 @@ def _located(value: Any, holder: str, kind: type, setting: str, line: CommandLin
         f"{name} is {value}, which names two files that differ: {' and '.join(map(str, found))}; "
         "give the full path of the one that you mean",
     )
-    # The last part keeps its name: a link's target may lack the extension that tells its format.
+    # A link to a file is not resolved, because its target may lack the extension that identifies
+    # the format.
     place = next((each for each in places if is_input(kind, setting, each)), None)
     return value if place is None else type(value)(_absolute(place))
 

@@ -19,7 +19,7 @@ from emergence.run.table import check_metric_name
 
 
 def allow_plugins() -> None:
-    """Let `class_path` name a class in a file of the current folder, after installed packages."""
+    """Let `class_path` name a class in the current folder. Installed packages take precedence."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
 
@@ -28,14 +28,15 @@ def allow_plugins() -> None:
 def trusting_only(modules: Collection[str]) -> Iterator[None]:
     """Let the parser resolve our own classes and those of these modules, and no others.
 
-    A config can spell a class in many ways, and jsonargparse sends them all through one function.
-    Its own allowlist cannot serve, since it lasts for the rest of the process.
+    A config can spell a class in many ways, but jsonargparse imports them all through one function,
+    which is patched here. Its own allowlist is unsuitable, because it lasts for the rest of the
+    process.
     """
     import_object, refusals = _typehints.import_object, []
 
     def import_if_trusted(path: str, *rest: Any, **named: Any) -> Any:
         try:
-            # A class that is named alone arrives with the path of its file.
+            # A class that is given by its bare name arrives with the path of its defining module.
             module, _, name = str(path).rpartition(".")
             kind = vars(sys.modules[module]).get(name) if module in sys.modules else None
             if "." in str(path) and module not in modules:
@@ -55,7 +56,8 @@ def trusting_only(modules: Collection[str]) -> Iterator[None]:
 
 def add_metrics(parser: ArgumentParser, line: CommandLine) -> None:
     """Add an argument for each name that the command line gives under `metrics`."""
-    from emergence.callbacks.measuring.metric import Metric  # inspect does without torch
+    # Imported late, because `emergence inspect` does not need torch.
+    from emergence.callbacks.measuring.metric import Metric
 
     import_all("emergence.callbacks.metrics")
     group = parser.add_argument_group("Metrics: --metrics.NAME CLASS adds one, =null removes it")
@@ -81,7 +83,7 @@ def parse(
         groups: The class of each top-level group whose own settings may name files.
 
     Returns:
-        The parsed config, with each input file's full path; and the same as plain data.
+        The parsed config, in which each input file has its full path, and a copy as plain data.
     """
     import_all("emergence.datamodules.languages")
     try:
@@ -90,16 +92,16 @@ def parse(
         raise UserError(one_line(str(error))) from None
     locate_files(parsed, groups, line)
     config = yaml.safe_load(parser.dump(parsed, skip_unset=False))
-    # A removed metric leaves no name behind, which a repeat of this config would not know.
+    # Drop the names of removed metrics, which would be refused if this config were used again.
     if metrics := {name: each for name, each in config.pop("metrics", {}).items() if each}:
         config["metrics"] = metrics
     return parsed, config
 
 
 def instantiate(parser: ArgumentParser, parsed: Namespace) -> Namespace:
-    """Build the classes of a parsed config, and pass on their own refusals unwrapped.
+    """Build the classes of a parsed config. A `UserError` that one raises is passed on unwrapped.
 
-    `metrics` becomes a dict, without those that were removed.
+    `metrics` becomes a dict, without the metrics that were removed.
     """
     try:
         built = parser.instantiate(parsed)
@@ -114,7 +116,7 @@ def instantiate(parser: ArgumentParser, parsed: Namespace) -> Namespace:
 
 
 def one_line(message: str) -> str:
-    """A jsonargparse message without its lists of types and copies of the input."""
+    """Shorten a jsonargparse message by dropping its lists of types and copies of the input."""
     noise = (
         "Given value",
         "Subtypes:",

@@ -17,7 +17,7 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def load_arrays(path: Path, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
-    """Read an npz file, or those of the named arrays that it has. Checksums are verified."""
+    """Read an npz file and verify its checksums. With `names`, read only those that it has."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             return {name: arrays[name] for name in names or arrays if name in arrays}

@@ -61,7 +61,7 @@ def entry(
 def cached(
     kind: str, key: str, compute: Callable[[], dict[str, np.ndarray]]
 ) -> dict[str, np.ndarray]:
-    """Arrays from the cache, or newly computed. See `entry` for the first two arguments."""
+    """Return arrays from the cache, or compute them. See `entry` for `kind` and `key`."""
     try:
         return entry(
             kind,

@@ -35,7 +35,8 @@ def require_trusted(path: str, trusted: Collection[str] | None) -> None:
 
     Args:
         path: The class's dotted path.
-        trusted: Modules that the user has named. None trusts those that are already imported.
+        trusted: The modules that the user has named. None trusts every module that is already
+            imported.
     """
     module = path.rpartition(".")[0]
     if module in PUBLIC_PACKAGES or module in (sys.modules if trusted is None else trusted):
@@ -45,7 +46,7 @@ def require_trusted(path: str, trusted: Collection[str] | None) -> None:
 
 
 def describe(value: Any) -> Any:
-    """A value as a config gives it. A dataclass becomes its class and its settings."""
+    """Convert a value to plain config data. A dataclass becomes its class and its settings."""
     if is_dataclass(value) and not isinstance(value, type):
         settings = {item.name: getattr(value, item.name) for item in fields(value) if item.init}
         return {"class_path": class_path(type(value)), "init_args": describe(settings)}
@@ -59,18 +60,19 @@ def describe(value: Any) -> Any:
         return value
     if isinstance(value, PathLike):
         return str(value)
-    # Anything else is known by its name alone, since its repr may hold an address.
+    # Anything else is described by its name alone, since its repr may hold a memory address.
     return class_path(value if hasattr(value, "__qualname__") else type(value))
 
 
 def configured_classes(
     config: Any, groups: Mapping[str, type], name: str = ""
 ) -> Iterator[tuple[str, type, dict[str, Any]]]:
-    """Each class in a parsed config, with its dotted name and its settings, which may be edited.
+    """Yield each class in a parsed config, with its dotted name and its editable settings.
 
     Args:
-        config: Plain data or a parser's namespace. Its classes must be ones that may be imported.
-        groups: The class of each top-level group that names none, such as `data`.
+        config: Plain data or a parser's namespace. The classes that it names are imported, so they
+            must be trusted.
+        groups: The class of each top-level group that has no `class_path`, such as `data`.
         name: The dotted name of `config` itself.
     """
     settings = vars(config) if isinstance(config, Namespace) else config

@@ -18,7 +18,7 @@ def digest(*parts: str | bytes) -> str:
 
 
 def array_digest(arrays: Iterable[np.ndarray]) -> str:
-    """A digest of the values. Floats count in single precision, as their last bits can vary."""
+    """A digest of the values. Floats are rounded to float32, since their last bits can vary."""
     parts: list[str | bytes] = []
     for array in arrays:
         kind = {"f": np.float32, "i": np.int64}.get(array.dtype.kind, array.dtype)
@@ -42,6 +42,6 @@ def content_digest(path: Path) -> str:
 
 
 def stamp(paths: Iterable[str]) -> str:
-    """A digest that changes when any of the files or folders is edited. It reads none of them."""
+    """A digest of the files' paths, sizes and modification times. It reads no file's content."""
     files = [file for path in paths for file in _files(Path(path)) if file.exists()]
     return digest(*(f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files))

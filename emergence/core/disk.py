@@ -1,4 +1,4 @@
-"""Turn a full disk into one sentence, whichever library was writing."""
+"""Report a full disk in one sentence, whichever library was writing."""
 
 import errno
 import shutil
@@ -12,8 +12,8 @@ from emergence.errors import UserError
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
-def _lack_of_room(error: BaseException | None) -> str | None:
-    """The system's message, if a lack of room caused the error."""
+def _full_disk_message(error: BaseException | None) -> str | None:
+    """Return the system's message if a full disk or quota caused the error, and otherwise None."""
     while error is not None:
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             return error.strerror
@@ -23,14 +23,14 @@ def _lack_of_room(error: BaseException | None) -> str | None:
 
 @contextmanager
 def explaining_full_disk(folder: Path, remedy: str) -> Iterator[None]:
-    """Raise a `UserError` that names the folder and the remedy, if writing finds no room."""
+    """Raise a `UserError` that names the folder and the remedy, if a write finds the disk full."""
     hook = threading.excepthook
     # TensorBoard's writing thread prints its error, and then raises it in this thread as well.
-    threading.excepthook = lambda info: None if _lack_of_room(info.exc_value) else hook(info)
+    threading.excepthook = lambda info: None if _full_disk_message(info.exc_value) else hook(info)
     try:
         yield
     except (OSError, RuntimeError) as error:
-        reason = _lack_of_room(error)
+        reason = _full_disk_message(error)
         # torch.save reports a failed write without the system's error number.
         if not reason and "inline_container" in str(error):
             reason = f"a write failed with {shutil.disk_usage(folder).free:,} bytes free"

@@ -1,4 +1,4 @@
-"""All that relies on a private name of Lightning, apart from the DeepSpeed strategy."""
+"""All the code that uses Lightning's private names, apart from the DeepSpeed strategy."""
 
 from typing import Any
 
@@ -7,18 +7,18 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 
 class SrunEnvironment(SLURMEnvironment):
-    """Lightning's own requeue saves in the middle of a step, so `train.sh` requeues instead."""
+    """Turns off Lightning's requeueing, which saves in mid-step. `train.sh` requeues instead."""
 
     def __init__(self) -> None:
         super().__init__(auto_requeue=False)
 
     @staticmethod
     def _validate_srun_variables() -> None:
-        """We accept any even layout of tasks, where Lightning insists on --ntasks-per-node."""
+        """Skip Lightning's check, which insists on --ntasks-per-node. Any even layout works."""
 
 
 def disable_signal_handlers(trainer: Trainer) -> None:
-    """Lightning's SIGTERM handler starts a collective in mid-step, and then exits unsaved."""
+    """Install no handlers. Lightning's SIGTERM one runs a collective mid-step and exits unsaved."""
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
 
 

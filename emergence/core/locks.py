@@ -18,7 +18,7 @@ _HELD_ELSEWHERE = (errno.EACCES, errno.EAGAIN)
 
 
 _thread_locks: dict[tuple[int, Path], threading.Lock] = {}
-"""A POSIX lock does not keep out the process that holds it, so each has a lock for threads too."""
+"""A thread lock for each file, because a POSIX lock does not exclude its holder's own threads."""
 
 
 class LockedError(UserError):
@@ -59,7 +59,7 @@ def _acquire(descriptor: int, path: Path) -> bool:
 
 
 def is_locked(path: Path) -> bool:
-    """Whether the lock is held. Asking does not take it."""
+    """Whether the lock is held. This check does not take the lock."""
     if _thread_lock(path).locked():
         return True  # Closing the file here would drop this process's lock.
     try:

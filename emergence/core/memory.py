@@ -13,7 +13,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 @cache
 def host_memory() -> int:
-    """The bytes that this job may use: the machine's, or fewer under a container or SLURM."""
+    """The memory that this job may use, in bytes: the machine's, or a container or SLURM limit."""
     limits = [psutil.virtual_memory().total]
     for path in map(Path, _CONTAINER_LIMITS):
         if path.exists() and (limit := path.read_text().strip()).isdigit():
@@ -24,7 +24,7 @@ def host_memory() -> int:
 
 
 def require_memory(needed: float, what: str, remedy: str, available: int | None = None) -> None:
-    """Refuse work that needs more bytes than are `available`, which by default is the host's.
+    """Refuse work that needs more bytes than are `available` (by default, the host's memory).
 
     `needed` should be a lower bound, so that no work that would fit is refused.
     """

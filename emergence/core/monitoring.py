@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def callbacks_of(trainer: Trainer) -> list[Callback]:
-    """`trainer.callbacks`, which Lightning does not declare."""
+    """Return `trainer.callbacks`, which Lightning's type hints do not declare."""
     return trainer.callbacks  # type: ignore[attr-defined]
 
 
@@ -31,8 +31,8 @@ def monitored_groups(trainer: Trainer) -> set[str]:
 def wake_monitors(trainer: Trainer, groups: Collection[str]) -> None:
     """Let the callbacks that monitor these groups check now, if Lightning never would.
 
-    Lightning has them check after an epoch or a validation loop. An endless stream has no epochs,
-    and no validation loop without `val_check_interval`.
+    Lightning runs their checks after an epoch or a validation loop. An endless stream has no
+    epochs, and has no validation loop unless `val_check_interval` is set.
     """
     if trainer.num_training_batches == trainer.val_check_batch == math.inf:
         for each in callbacks_of(trainer):
@@ -61,7 +61,7 @@ def log_figures(trainer: Trainer, step: int, figures: Mapping[str, Callable[[], 
 
 
 def pixels(figure: "Figure") -> np.ndarray:
-    """A figure as an image, [height, width, RGB]."""
+    """Render a figure as an image, [height, width, RGB]."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     canvas = FigureCanvasAgg(figure)

@@ -1,4 +1,4 @@
-"""Communication between ranks, apart from training's own."""
+"""Communication between ranks, separate from the collectives that training uses."""
 
 import signal
 from datetime import timedelta
@@ -14,10 +14,11 @@ PATIENCE = timedelta(days=30)
 
 
 class Ranks:
-    """A CPU process group of its own, which never times out in practice.
+    """The ranks, joined in a separate CPU process group that in practice never times out.
 
-    A rank that waits here for a slow metric or disk is in no training collective, whose timeout
-    it could trip; and a rank that dies still closes its sockets, which wakes the others.
+    A rank that waits here for a slow metric or disk is not in a training collective, so it cannot
+    trigger that collective's timeout. A rank that dies still closes its sockets, which wakes the
+    others.
     """
 
     def __init__(self) -> None:
@@ -39,7 +40,10 @@ class Ranks:
         return values.bool().tolist()
 
     def agree_on_signal(self, *flags: object) -> tuple[signal.Signals | None, list[bool]]:
-        """The most final signal that any rank has received; and `any` of the flags, for free."""
+        """Return the most final signal that any rank has received, and `any` of the flags.
+
+        Both take a single all-reduce.
+        """
         count = len(signals.STOPPING)
         agreed = self.any(*(signals.received() == each for each in signals.STOPPING), *flags)
         return signals.most_final(list(compress(signals.STOPPING, agreed[:count]))), agreed[count:]
@@ -49,14 +53,14 @@ class Ranks:
         self.any(False)
 
     def broadcast(self, value: Any) -> Any:
-        """Rank 0's value, on every rank."""
+        """Return rank 0's value on every rank."""
         values = [value]
         if self._group is not None:
             distributed.broadcast_object_list(values, src=0, group=self._group)
         return values[0]
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's value on rank 0, and nothing on the others."""
+        """Return every rank's value on rank 0, and an empty list on the other ranks."""
         if self._group is None:
             return [value]
         values = [None] * self.count if self.rank == 0 else None

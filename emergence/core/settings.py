@@ -6,7 +6,7 @@ from typing import Any
 
 
 def flatten(settings: dict[str, Any], within: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested settings under dotted names."""
+    """Yield each nested setting as a dotted name and a value."""
     for key, value in settings.items():
         if isinstance(value, dict) and value:
             yield from flatten(value, f"{within}{key}.")
@@ -15,7 +15,7 @@ def flatten(settings: dict[str, Any], within: str = "") -> Iterator[tuple[str, A
 
 
 def short_names(names: list[str]) -> dict[str, str]:
-    """The fewest last parts of each dotted name that tell it from the others."""
+    """Shorten each dotted name to the shortest suffix that distinguishes it from the others."""
 
     def shorten(name: str) -> str:
         parts = name.split(".")

@@ -1,4 +1,4 @@
-"""Requests to stop. A handler only takes note; training acts on it between optimiser steps."""
+"""Signals that request a stop. A handler records them, and training acts between steps."""
 
 import signal
 from collections.abc import Collection, Iterator
@@ -10,31 +10,31 @@ STOPPING = (signal.SIGUSR1, signal.SIGINT, signal.SIGTERM)
 _received: set[int] = set()
 
 
-def _note(number: int, frame: FrameType | None) -> None:
+def _record(number: int, frame: FrameType | None) -> None:
     if number == signal.SIGINT and number in _received:
-        raise KeyboardInterrupt  # a second Ctrl-C does not wait
+        raise KeyboardInterrupt  # A second Ctrl-C stops at once.
     _received.add(number)
 
 
 def catch(number: int) -> None:
-    """Take note of this signal from now on."""
-    signal.signal(number, _note)
+    """Record this signal from now on, in place of its usual handling."""
+    signal.signal(number, _record)
 
 
 def received() -> signal.Signals | None:
-    """The most final signal so far, if there was one."""
+    """The most final signal received so far, or None if there was none."""
     return most_final(_received)
 
 
 def most_final(numbers: Collection[int]) -> signal.Signals | None:
-    """The last of `STOPPING` that is among these signals, if any is."""
+    """Of these signals, return the one that comes last in `STOPPING`, or None."""
     return next((number for number in reversed(STOPPING) if number in numbers), None)
 
 
 @contextmanager
 def catching() -> Iterator[None]:
-    """Take note of all the stopping signals, and afterwards handle them as before."""
-    previous = {number: signal.signal(number, _note) for number in STOPPING}
+    """Record all the stopping signals, and restore their previous handlers on exit."""
+    previous = {number: signal.signal(number, _record) for number in STOPPING}
     try:
         yield
     finally:

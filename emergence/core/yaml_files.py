@@ -1,4 +1,4 @@
-"""Read YAML as people write it."""
+"""Read YAML configs, with numbers in exponent notation and with one-line errors."""
 
 import re
 from collections.abc import Hashable
@@ -14,7 +14,7 @@ EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
 
 
 def parse_number(text: str) -> float | int:
-    """`1e4` as the integer that it is, so that it can count steps."""
+    """Parse a number. A whole one such as `1e4` becomes an int, so that it can count steps."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
@@ -28,7 +28,7 @@ class _Loader(yaml.SafeLoader):
         self.sizes: dict[int, int] = {}
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
-        """An alias counts as all that it stands for, which a few lines can make endless."""
+        """Count each alias at its expanded size, which a few lines of YAML can make unbounded."""
         start, alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
         before, node = self.values, super().compose_node(parent, index)
         self.values += self.sizes.get(id(node), MAX_CONFIG_BYTES) if alias else 1
@@ -64,7 +64,7 @@ def load_yaml(content: bytes, source: str) -> Any:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A config file's settings."""
+    """Read a config file's settings."""
     with path.open("rb") as file:
         content = file.read(MAX_CONFIG_BYTES + 1)
     require(len(content) <= MAX_CONFIG_BYTES, f"{path} is over the limit of 1 MiB for a config")

@@ -1,1 +1,1 @@
-"""From many runs to onsets with intervals, figures and one page. Nothing here imports torch."""
+"""Turn many runs into onsets with intervals, figures and one page. Nothing here imports torch."""

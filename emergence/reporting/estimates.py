@@ -126,7 +126,7 @@ def emergences(condition: Condition) -> dict[str, Emergence]:
 
 
 @dataclass(frozen=True)
-class Lag:
+class OnsetRatio:
     """The ratio of two onsets, with its 95% interval. Any of the three values may be unknown."""
 
     ratio: float | None = None
@@ -140,22 +140,22 @@ class Lag:
         return earlier if (self.high or 1) < 1 else "undecided"
 
 
-def lag(one: Emergence, other: Emergence) -> Lag:
+def onset_ratio(one: Emergence, other: Emergence) -> OnsetRatio:
     """Estimate the ratio of `one`'s onset to `other`'s, pairing by run if they share their runs."""
     ratio = one.step / other.step if one.step and other.step else None
     if one.onsets.keys() == other.onsets.keys():
         (low, high), (other_low, other_high) = one.bounds, other.bounds
         if paired := posterior(low - other_high, high - other_low):
-            return Lag(ratio, *_interval_containing(ratio, paired.interval()))
+            return OnsetRatio(ratio, *_interval_containing(ratio, paired.interval()))
     if one.posterior and other.posterior:
-        return Lag(
+        return OnsetRatio(
             ratio, *_interval_containing(ratio, one.posterior.interval_above(other.posterior))
         )
     if other.posterior and not one.found:
-        return Lag(low=float(np.exp(other.posterior.least_lead(one.bounds[0]))))
+        return OnsetRatio(low=float(np.exp(other.posterior.least_lead(one.bounds[0]))))
     if one.posterior and not other.found:
-        return Lag(high=float(np.exp(-one.posterior.least_lead(other.bounds[0]))))
-    return Lag(ratio)
+        return OnsetRatio(high=float(np.exp(-one.posterior.least_lead(other.bounds[0]))))
+    return OnsetRatio(ratio)
 
 
 def _interval_containing(estimate: float | None, log_interval: np.ndarray) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Replace a report's files, and never any that the user has put beside them or edited."""
+"""Replace a report's files, but never a file that the user has added or edited."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,7 +8,7 @@ from emergence.core.digests import digest
 from emergence.errors import require
 
 LISTING = ".written"
-"""Has a line `NAME DIGEST` for each file that a report wrote. Format 1 has the names alone."""
+"""This file lists what a report wrote, as lines `NAME DIGEST`. Format 1 has only the names."""
 
 
 def _listed(folder: Path) -> list[str]:
@@ -23,7 +23,7 @@ def _is_ours(path: Path, listed: list[str]) -> bool:
 
 
 def check_ours(folder: Path, names: Iterable[str]) -> None:
-    """Refuse if one of these files exists, and is not as a report left it."""
+    """Raise a `UserError` if one of these files exists and is not as a report left it."""
     listed = _listed(folder)
     for path in (folder / name for name in names):
         require(
@@ -37,7 +37,8 @@ def replace_report(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write these files, and remove those of the last report that no longer apply."""
     check_ours(folder, files)
     before, lines = _listed(folder), [f"{name} {digest(files[name])}" for name in files]
-    # Both reports are listed meanwhile, so that an interrupted one is still known as ours.
+    # List both reports' files while writing, so that all are still recognised as ours after an
+    # interruption.
     write_text(folder / LISTING, "\n".join(before + lines))
     for name, content in files.items():
         with replacing(folder / name) as temporary:

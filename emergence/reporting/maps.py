@@ -12,7 +12,7 @@ from matplotlib.colors import LogNorm, Normalize
 from emergence.reporting import charts
 from emergence.reporting.charts import MOST_PANELS, Chart
 from emergence.reporting.estimates import Emergence, last_values
-from emergence.reporting.laws import SweptLaw
+from emergence.reporting.law_fits import SweptLaw
 from emergence.reporting.runs import Condition, describe, in_order, shown
 from emergence.reporting.sheets import Row, Sheet, keyed
 

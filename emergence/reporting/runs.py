@@ -33,12 +33,12 @@ class Condition:
 
     @cached_property
     def rules(self) -> list[Mechanism | Stages]:
-        """The onset rules of any of its runs."""
+        """The onset rules of all its runs, without duplicates."""
         return list(dict.fromkeys(rule for run in self.runs for rule in run.rules))
 
 
 def shown(value: Any) -> str:
-    """A setting's value as a config would give it."""
+    """Format a setting's value as a config would give it."""
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     text = str(list(value) if isinstance(value, tuple) else value)
@@ -46,19 +46,19 @@ def shown(value: Any) -> str:
 
 
 def describe(values: dict[str, Any]) -> str:
-    """Settings on one line, without those that are not set."""
+    """Format settings on one line, leaving out those that are not set."""
     return ", ".join(f"{shown(k)}={shown(v)}" for k, v in values.items() if v is not None)
 
 
 def in_order(value: Any) -> tuple[int, Any]:
-    """Sorts what a control is compared with first: null, then true, then numbers and text."""
+    """A sort key that puts a control's baseline first: null, true, false, numbers, then text."""
     if value is None or isinstance(value, bool):
         return 0, (None, True, False).index(value)
     return (1, value) if isinstance(value, int | float) else (2, str(value))
 
 
 def group(runs: list[Run]) -> tuple[list[Condition], dict[str, str]]:
-    """The conditions in order; and each run that is left out, with the run that it repeats."""
+    """Return the sorted conditions, and a map from each left-out run to the run that it repeats."""
     members, repeats = [], dict[str, str]()
     for each in pool(runs):
         kept, left_out = without_repeats(each)
@@ -75,7 +75,7 @@ def group(runs: list[Run]) -> tuple[list[Condition], dict[str, str]]:
 
 
 def _distinguishing(settings: list[dict[str, Any]], files: set[str]) -> list[str]:
-    """The settings that tell the groups apart, without any that follow from those before them."""
+    """The settings that tell the groups apart, omitting any that earlier ones determine."""
     names = dict.fromkeys(name for each in settings for name in each)
     chosen, keys = [], [()] * len(settings)
     # The data comes before the model, and a class before its own settings, as in a config.

@@ -9,7 +9,7 @@ from itertools import pairwise, product
 from operator import attrgetter
 from typing import Any
 
-from emergence.reporting.estimates import Emergence, Mean, lag, last_values
+from emergence.reporting.estimates import Emergence, Mean, last_values, onset_ratio
 from emergence.reporting.runs import Condition, Run, in_order, shown
 
 Row = dict[str, Any]
@@ -88,7 +88,7 @@ def order(found: Found) -> Sheet:
         emerged = sorted((e for e in mechanisms.values() if e.step), key=attrgetter("step"))
         without_onset = [each for each in mechanisms.values() if each.step is None]
         for first, then in [*pairwise(emerged), *product(emerged[-1:], without_onset)]:
-            later = lag(then, first)
+            later = onset_ratio(then, first)
             verdict = later.verdict("in this order", "in the other order")
             names = {"first": first.name, "then": then.name}
             rows.append(keyed(condition, **names, **vars(later), verdict=verdict))
@@ -124,7 +124,7 @@ def differences(found: Found, scores: list[str]) -> Sheet:
         for name in found[one].keys() & found[other].keys():
             ours, theirs = found[one][name], found[other][name]
             if ours.step or theirs.step:
-                later = lag(ours, theirs)
+                later = onset_ratio(ours, theirs)
                 row = {"quantity": f"onset ratio: {name}", "value": later.ratio}
                 row |= {"low": later.low, "high": later.high}
                 rows.append(pair | row | {"verdict": later.verdict("later", "earlier")})

@@ -12,7 +12,7 @@ from emergence.onsets import Mechanism
 from emergence.reporting import curves, maps, page, sheets
 from emergence.reporting.charts import STYLE, Chart
 from emergence.reporting.files import check_ours, replace_report
-from emergence.reporting.laws import SweptLaw, law_sheet
+from emergence.reporting.law_fits import SweptLaw, law_sheet
 from emergence.reporting.sheets import Found, Sheet
 
 
@@ -64,7 +64,7 @@ def write_report(
     """Replace the last report, and leave any other file in the folder alone.
 
     Args:
-        folder: Where it goes.
+        folder: The folder to write the report to.
         title: The page's title.
         found: Each condition's mechanisms.
         asked: Scores to show, besides those that have an onset.

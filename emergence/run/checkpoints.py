@@ -1,4 +1,4 @@
-"""`checkpoints/`: a folder for each save, which counts only once it is whole."""
+"""`checkpoints/` has a folder for each checkpoint, which counts only once it is complete."""
 
 import json
 import shutil
@@ -16,11 +16,11 @@ MANIFEST = "manifest.json"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A whole save.
+    """A complete checkpoint.
 
     Attributes:
-        path: What Lightning resumes from.
-        step: Optimiser steps taken.
+        path: The path that Lightning resumes from.
+        step: The number of optimiser steps taken.
         zero_stage: The ZeRO stage that sharded it, or 0 for a plain file.
         ranks: How many processes wrote it.
     """
@@ -32,7 +32,10 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """Writing goes to `staging`; `commit` renames it, and only then drops older saves."""
+    """A run's checkpoints.
+
+    A new one is written to `staging`. `commit` renames it, and only then deletes older ones.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -41,7 +44,7 @@ class Checkpoints:
         return step_path(self.path, step)
 
     def steps(self) -> list[int]:
-        """The steps of the committed saves, in order, whether or not they have been damaged."""
+        """The steps of the committed checkpoints, in order, including any damaged ones."""
         return saved_steps(self.path)
 
     def staging(self, step: int) -> Path:
@@ -49,7 +52,7 @@ class Checkpoints:
         return self._folder(step).with_suffix(PARTIAL) / STATE
 
     def commit(self, step: int, zero_stage: int, ranks: int, keep: int) -> None:
-        """Make what every rank has staged the newest checkpoint."""
+        """Turn the files that the ranks have staged into the newest checkpoint."""
         staged = self.staging(step).parent
         files = [path for path in staged.rglob("*") if path.is_file()]
         for path in files:
@@ -75,7 +78,7 @@ class Checkpoints:
         return checkpoint
 
     def _verified(self, step: int) -> Checkpoint | None:
-        """The checkpoint of a step, if its files have their sizes and checksums."""
+        """The checkpoint of a step, or None if a file has the wrong size or checksum."""
         folder = self._folder(step)
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())

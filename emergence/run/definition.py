@@ -1,4 +1,4 @@
-"""What a metric's name stands for in a run, so that no curve mixes two measurements."""
+"""Define what a metric's name stands for in a run, so that no curve mixes two definitions."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -23,7 +23,7 @@ class Definition:
     Attributes:
         identity: The metric's settings and its data.
         version: The version of the metric's code.
-        stride: It is due at every `stride`-th scheduled step.
+        stride: The metric is measured at every `stride`-th scheduled step.
     """
 
     identity: Identity
@@ -32,7 +32,7 @@ class Definition:
 
     @classmethod
     def within(cls, run: Identity, name: str, version: int = 1, stride: int = 1) -> Self:
-        """The definition of a metric in a config that also holds others, or a model."""
+        """Extract one metric's definition from a config that may also hold others, or a model."""
         config = metric_config(run.config, name)
         settings = Identity(config).settings
         defaults, contents = (

@@ -1,4 +1,4 @@
-"""A run's folder: what is where, and who may write to it."""
+"""The layout of a run's folder, and the lock that allows it one writer at a time."""
 
 import errno
 import json
@@ -31,7 +31,7 @@ from emergence.run.table import Table
 
 FORMAT = 2
 LOCK_WAIT_SECONDS = 3.0
-"""Long enough for a killed predecessor to be gone."""
+"""How long to wait for the lock. It is enough for a killed holder to exit."""
 
 RESULTS = ("metrics.csv", "metrics", "tensorboard", "earlier_ends")
 WEIGHTS = ("checkpoints", "snapshots")
@@ -48,7 +48,7 @@ class RunFolder:
 
     @property
     def earlier_ends(self) -> "RunFolder":
-        """The snapshots and values of steps that were measured only because the run ended there."""
+        """The folder for steps that were measured only because the run once ended there."""
         return RunFolder(self.path / "earlier_ends")
 
     def exists(self) -> bool:
@@ -66,7 +66,7 @@ class RunFolder:
             raise DamagedError(f"{path} is damaged ({error!r}); restore it from a backup") from None
 
     def record(self) -> dict[str, Any]:
-        """The content of `run.json`, in whichever format it has."""
+        """Read `run.json`, in whichever format it has."""
         require(self.exists(), f"{self.path} is not a run folder: it has no run.json")
         with self._reading_record():
             record = json.loads((self.path / "run.json").read_bytes())
@@ -87,7 +87,7 @@ class RunFolder:
         write_text(self.path / "run.json", json.dumps(record | fields, indent=2) + "\n")
 
     def identity(self) -> Identity:
-        """The experiment that the folder holds."""
+        """The identity of the experiment that the folder holds."""
         record = self.record()
         if record["format"] == 1:
             return format1.read_identity(self.path, "published" in record, cache(self.language))
@@ -102,7 +102,7 @@ class RunFolder:
         return self.identity().config
 
     def definitions(self) -> dict[str, Definition]:
-        """What each metric's name stands for."""
+        """The definition of each metric, by its name."""
         record = self.record()
         with self._reading_record():
             if record["format"] == 1:
@@ -111,7 +111,7 @@ class RunFolder:
             return {name: Definition.from_record(each) for name, each in kept.items()}
 
     def config_copy_problem(self) -> str | None:
-        """A sentence on `config.yaml`, if it no longer holds the run's config."""
+        """Say what is wrong with `config.yaml`, or return None if it holds the run's config."""
         path = self.path / "config.yaml"
         try:
             problem = None if read_config(path) == self.config() else "has been edited"
@@ -130,11 +130,11 @@ class RunFolder:
             self.update(identity=asdict(identity), **fields)
 
     def language(self) -> dict[str, np.ndarray]:
-        """The grammar, for `Language.restore`."""
+        """Load the stored grammar, for `Language.restore`."""
         return load_arrays(self.path / "language.npz")
 
     def create(self, identity: Identity, language: Mapping[str, np.ndarray], **fields: Any) -> None:
-        """Begin a run. `run.json` comes last, so a run that exists is complete."""
+        """Begin a run. `run.json` is written last, so if it exists, the other files do too."""
         require(not self.exists(), f"another job has just begun a run in {self.path}")
         save_arrays(self.path / "language.npz", language)
         self.set_identity(identity, **{"status": "running", "step": 0, **fields})
@@ -151,7 +151,7 @@ class RunFolder:
             )
 
     def onset_rules(self) -> list[Mechanism | Stages]:
-        """The onsets that the run's metrics asked for."""
+        """The onset rules of the run's metrics."""
         rules = self.record().get("onsets", [])
         with self._reading_record():
             return [
@@ -171,7 +171,7 @@ class RunFolder:
         return run
 
     def snapshot(self, step: int) -> Path:
-        """Where the weights of this step are."""
+        """The path of this step's snapshot."""
         return step_path(self.path / "snapshots", step, ".safetensors")
 
     def snapshot_steps(self) -> list[int]:
@@ -185,7 +185,7 @@ class RunFolder:
         return dict(sorted(found.items()))
 
     def arrays(self, metric: str, step: int) -> Path:
-        """Where a metric's arrays are. It is written last, so it marks a measurement as done."""
+        """The path of a metric's arrays. This file is written last, and marks the step as done."""
         return step_path(self.path / "metrics" / metric, step, ".npz")
 
     def measured_steps(self) -> dict[str, list[int]]:
@@ -195,7 +195,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self, training: bool = True) -> Iterator[None]:
-        """Be the folder's only writer. One that is not `training` leaves the weights alone."""
+        """Hold the lock as the folder's only writer. Only a `training` one may write weights."""
         self._check_no_links((".lock", *RESULTS, *(WEIGHTS if training else ())))
         lock = self.path / ".lock"
         with ExitStack() as held:

@@ -29,7 +29,7 @@ FILE_SETTINGS = {
 
 
 def read_identity(folder: Path, published: bool, tables: Callable[[], Tables]) -> Identity:
-    """The identity of a run. `tables` is only called for a language that reads files."""
+    """Work out a run's identity. `tables` is only called for a language that reads files."""
     path = folder / "config.yaml"
     try:
         config = read_config(path)
@@ -61,7 +61,7 @@ def _contents(settings: dict[str, Any], tables: Callable[[], Tables]) -> dict[st
 
 
 def _numbered(tables: Tables) -> Tables:
-    """`Text` kept the digest of each probe file under its path, and now does under its number."""
+    """Rename the probe files' digests, which `Text` stored by path and now stores by number."""
     paths = [name for name in tables if name.startswith("digest/")]
     return {f"digest/{paths.index(n)}" if n in paths else n: table for n, table in tables.items()}
 
@@ -69,7 +69,7 @@ def _numbered(tables: Tables) -> Tables:
 def read_definitions(
     run: Identity, record: dict[str, Any], tables: Callable[[], Tables]
 ) -> dict[str, Definition]:
-    """The metrics that were measured in training, and those that `analyze` added."""
+    """Define the metrics that were measured in training, and those that `analyze` added."""
     definitions = {}
     if run.config.get("analysis", {}).get("live"):
         for name in run.config.get("metrics") or {}:
@@ -97,7 +97,7 @@ def _data_digest(tables: Tables) -> str:
 
 
 def _nested(flat: dict[str, Any]) -> dict[str, Any]:
-    """Dotted names as a config. The metric's class has `data` beside its `init_args`."""
+    """Nest dotted names into a metric's config, with `data` beside the metric's `init_args`."""
     root: dict[str, Any] = {}
     for name, value in flat.items():
         *holders, key = name.split(".")
@@ -113,7 +113,7 @@ def _nested(flat: dict[str, Any]) -> dict[str, Any]:
 
 
 def first_config(tensorboard: Path) -> dict[str, Any] | None:
-    """The config that a run began with, from TensorBoard, which an edit does not reach."""
+    """Read a run's first config from TensorBoard, where edits to `config.yaml` have no effect."""
     from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
     for path in sorted(tensorboard.glob("events.out.tfevents.*")):

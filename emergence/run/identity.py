@@ -1,4 +1,4 @@
-"""Whether two runs are the same experiment: for resuming, sweeps, `analyze` and the report.
+"""Decide whether two runs are the same experiment, for resuming, sweeps, `analyze` and reports.
 
 A run that was made before a setting existed counts as having that setting's default. So a new
 setting's default must be what the code did before, or else a migration must fill in the old value.
@@ -44,7 +44,10 @@ LENGTHS = (MAX_STEPS, "trainer.max_epochs")
 SHOWN_DIFFERENCES = 8
 
 Settings = dict[str, Hashable]
-"""Values under dotted names such as `model.network.width`. A class is the value of its holder."""
+"""Values under dotted names such as `model.network.width`.
+
+A class is stored under the name of the setting that holds it, such as `model.network`.
+"""
 
 
 def named_settings(value: Any, name: str = "") -> Iterator[tuple[str, Hashable]]:
@@ -75,14 +78,15 @@ def is_seed(name: str) -> bool:
 
 
 def tables_digest(tables: Mapping[str, np.ndarray]) -> str:
-    """A digest of what a language read from its files, which their layout does not change."""
-    # A tokenizer is stored differently by each version of its library. The ids that it gave count.
+    """A digest of what a language read from its files. It does not depend on their layout."""
+    # Each version of the library serialises a tokenizer differently, so it is left out. The ids
+    # that it produced are included.
     return array_digest(tables[name] for name in sorted(tables) if name != "tokenizer")
 
 
 @dataclass(frozen=True)
 class Identity:
-    """All that decides the result of a run, or of a metric. What is not recorded is unknown.
+    """Everything that decides the result of a run or a metric. An absent entry means unknown.
 
     Attributes:
         config: The resolved config.
@@ -107,16 +111,16 @@ class Identity:
 
     @property
     def extensible(self) -> bool:
-        """Whether a run with a higher `trainer.max_steps` begins with this very run."""
+        """Whether a run with a higher `trainer.max_steps` would begin with exactly these steps."""
         return self.settings.get("model.schedule") == "constant"
 
     def owner(self, name: str) -> Hashable:
-        """The class that a setting belongs to; or, in a group such as `data`, whether it exists."""
+        """The class that a setting belongs to. For a group like `data`, whether it exists."""
         holder = name.rpartition(".")[0]
         return self.settings.get(holder) or holder in self.config
 
     def differences(self, new: "Identity", ignoring: Sequence[str] = ()) -> list[str]:
-        """A phrase for each way in which `new` is another experiment than this one."""
+        """Describe each way in which the experiment `new` differs from this one."""
         before, now = comparable([self, new])
         changed = [
             name
@@ -137,7 +141,8 @@ class Identity:
                 phrases.append(f"{name} is {path}, and what is read from there has changed")
             else:
                 phrases.append(f"{name} was {old_path} and is now {path}")
-        # Other settings give other fingerprints, which would only repeat what has been said.
+        # Changed settings also change the fingerprints, so those are reported only if no setting
+        # differs.
         fingerprints = self.plugins | self.samples
         return phrases or [
             f"{name} have changed; the code or a file that they come from has been edited"
@@ -146,7 +151,7 @@ class Identity:
         ]
 
     def same_as(self, other: "Identity") -> bool:
-        """Whether the two are one experiment. This is quick where they are not."""
+        """Whether the two are the same experiment. It returns quickly if they are not."""
         files = self.contents.keys() | other.contents.keys()
         theirs = other.settings
         settings = ((name, value) for name, value in self.settings.items() if name not in files)
@@ -176,7 +181,7 @@ def same_path(first: Any, second: Any) -> bool:
 
 
 def comparable(identities: Sequence[Identity]) -> list[Settings]:
-    """Each one's settings, in a form that is equal between runs of one experiment.
+    """Normalise each identity's settings, so that runs of one experiment compare equal.
 
     A setting that a run lacks is filled in from the defaults that the others recorded. A file's
     path is replaced by the digest of its content. Where a run did not record that digest, it is

@@ -26,7 +26,10 @@ MAX_CLOCK_SKEW_SECONDS = 60
 
 
 def _wait_to_sort_last(board: Path) -> None:
-    """TensorBoard reads event files in the order of their names, which hold a time in seconds."""
+    """Wait until a new event file's name would sort after the existing ones.
+
+    TensorBoard reads event files in the order of their names, which hold a time in seconds.
+    """
     names = (re.match(r"events\.out\.tfevents\.(\d+)", path.name) for path in board.rglob("*"))
     latest = max((int(name[1]) for name in names if name), default=0)
     time.sleep(min(max(0.0, latest + 1 - time.time()), MAX_CLOCK_SKEW_SECONDS))
@@ -40,10 +43,11 @@ class RunLogger:
 
     Args:
         folder: The run.
-        tokens_per_step: For the `tokens` column; 0 if it is not known.
-        purge_step: TensorBoard forgets what it was told of this step and later ones. Without it a
-            resumed curve doubles back, and TensorBoard ignores the first purge in a folder, so a
-            new run passes 0. None only adds.
+        tokens_per_step: The tokens in an optimiser step, for the `tokens` column, or 0 if that is
+            not known.
+        purge_step: TensorBoard discards its events from this step on, so that a resumed curve does
+            not double back. It ignores the first purge in a folder, so a new run passes 0. None
+            discards nothing.
     """
 
     def __init__(self, folder: RunFolder, tokens_per_step: int, purge_step: int | None) -> None:
@@ -78,7 +82,7 @@ class RunLogger:
         """Log one measurement, and then mark it as done."""
         values = summary.logged(metric)
         self.scalars(step, values)
-        # TensorBoard drops a curve's later points when it is told of an earlier one.
+        # TensorBoard drops a curve's later points when it gets an earlier one, so write them again.
         for row in self._earlier_rows[metric]:
             if row.step > step:
                 self.draw(row.step, {row.name: row.value})
@@ -91,7 +95,7 @@ class RunLogger:
         save_arrays(self.folder.arrays(metric, step), arrays)
 
     def overview(self, rules: list[Mechanism | Stages]) -> None:
-        """Lay out TensorBoard's Custom Scalars page: all that has an onset, on one time axis."""
+        """Lay out TensorBoard's Custom Scalars page, with every score that has an onset."""
         scores = [rule.score for rule in rules if isinstance(rule, Mechanism)]
         charts = {"all mechanisms": scores} if len(scores) > 1 else {}
         for rule in rules:
@@ -117,7 +121,7 @@ class RunLogger:
             self.board._get_file_writer().add_summary(part, 0)
 
     def flush(self) -> None:
-        """Get everything so far to disk."""
+        """Write everything that has been logged so far to disk."""
         self.board.flush()
         self._nulls.flush()
         self.folder.table.sync()

@@ -1,4 +1,4 @@
-"""Which measurements a run folder holds, and the edits that keep each curve one measurement."""
+"""Track which measurements a run folder holds, and keep each curve to one definition."""
 
 import shutil
 from collections import Counter, defaultdict
@@ -43,7 +43,7 @@ def upgrade(folder: RunFolder) -> None:
 def define(
     folder: RunFolder, wanted: Mapping[str, Definition], rules: list[Mechanism | Stages]
 ) -> None:
-    """Record what each name stands for, and the rules for its onsets.
+    """Record each metric's definition, and the rules for its onsets.
 
     The values of another version of a metric are renamed `NAME@VERSION`.
     """
@@ -61,7 +61,7 @@ def define(
 
 
 def _rename(folder: RunFolder, old: str, new: str) -> None:
-    """Each step can be repeated, so a kill in between loses nothing."""
+    """Rename a metric's values. Each operation can be repeated, so a kill midway loses nothing."""
     rows = list(folder.table.rows())
     if any(row.metric == old for row in rows):
         folder.table.replace(
@@ -96,7 +96,8 @@ def lost_steps(
         for step in steps:
             if own[step] == most and (name, step) != last:
                 continue
-            # Format 1 kept no count. Only the last measurement in the file can be cut in two.
+            # Format 1 stored no row count. Only the last measurement in the file can be partly cut
+            # off.
             others = (count for other, count in own.items() if other != step)
             expected = min(others, default=1) if (name, step) == last else 1
             try:
@@ -131,7 +132,7 @@ def cut_table_error(folder: RunFolder) -> DamagedError:
 
 
 Selection = Callable[[str | None, int], bool]
-"""Takes a metric's name, or None for the snapshot, and a step."""
+"""A predicate on a metric's name (None for the snapshot) and a step."""
 
 
 def unscheduled(folder: RunFolder, steps: Collection[int] | None = None) -> Selection:
@@ -179,7 +180,7 @@ def set_aside(folder: RunFolder, selected: Selection) -> None:
 
 
 def rewind(folder: RunFolder, step: int, again: Collection[str]) -> None:
-    """Leave the folder as an unbroken run would have it when it saved its checkpoint at `step`.
+    """Restore the folder to how an uninterrupted run left it at its checkpoint of `step`.
 
     Args:
         folder: The run, whose identity already gives its new length.

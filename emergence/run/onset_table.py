@@ -1,4 +1,4 @@
-"""The table of onsets that ends a run."""
+"""The table of onsets that is printed at the end of a run."""
 
 import shlex
 
@@ -23,7 +23,7 @@ def _cells(onset: Onset, tokens_per_step: float) -> list[str]:
 
 
 def onset_table(folder: RunFolder) -> str:
-    """Each mechanism's onset in steps and tokens, and the command that opens TensorBoard."""
+    """Format each mechanism's onset in steps and tokens, and the command that opens TensorBoard."""
     run = read_run(folder, folder.path.name, [])
     rows = [_cells(onset, run.tokens_per_step) for onset in run.onsets.values()]
     lines = []

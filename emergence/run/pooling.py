@@ -10,11 +10,14 @@ from emergence.run.identity import LENGTHS, Settings, comparable, is_seed
 from emergence.run.reading import Run
 
 Details = dict[str, frozenset[tuple[str, Hashable]]]
-"""What some runs of an experiment may have recorded and others not, such as an added metric."""
+"""Settings that only some runs of an experiment may have recorded, such as an added metric's."""
 
 
 def pool(runs: Sequence[Run]) -> list[list[Run]]:
-    """The runs in groups, each with its `settings` and `seeds` filled in. No two groups agree."""
+    """Group the runs by experiment, and fill in each run's `settings` and `seeds`.
+
+    No two groups have the same settings.
+    """
     all_settings = comparable([run.identity for run in runs])
     details = _metric_details(runs, all_settings)
     varied = _varied(details)
@@ -23,7 +26,7 @@ def pool(runs: Sequence[Run]) -> list[list[Run]]:
     for index, (run, settings) in enumerate(zip(runs, all_settings, strict=True)):
         seeds.append({name: settings.pop(name) for name in sorted(settings) if is_seed(name)})
         if run.identity.extensible:
-            for name in LENGTHS:  # A longer run is then the same run, watched for longer.
+            for name in LENGTHS:  # A longer run is then the same run, continued.
                 settings.pop(name, None)
         for name, fingerprint in run.identity.plugins.items():
             details[index][name] = frozenset([("data.language.fingerprint", fingerprint)])
@@ -74,7 +77,7 @@ def _varied(details: Sequence[Details]) -> set[str]:
 
 
 def conflict(first: Mapping, second: Mapping) -> bool:
-    """Whether the two have recorded different things under one name."""
+    """Whether the two mappings have different values under any name that they share."""
     return any(second.get(name, value) != value for name, value in first.items())
 
 
@@ -95,7 +98,7 @@ def _split(members: list[int], details: list[Details]) -> list[tuple[Details, li
 
 
 def _with_file_names(runs: Sequence[Run], experiments: list[Settings]) -> list[Settings]:
-    """The settings with each file's name in place of its digest, unless that hides a difference."""
+    """Replace each file's digest by its name. Show both where the name would hide a difference."""
     paths: dict[tuple[str, Hashable], Hashable] = {}
     for run in runs:
         for name, content in run.identity.contents.items():
@@ -134,7 +137,7 @@ def _listed(path: Hashable) -> tuple:
 
 
 def without_repeats(group: list[Run]) -> tuple[list[Run], dict[str, str]]:
-    """One run for each choice of seeds; and each run that is left out, with the run it repeats.
+    """Keep one run for each choice of seeds, and map each left-out run to the run that it repeats.
 
     Two runs of the same settings and seeds are one sample, and would narrow every interval. What
     `analyze` wrote to another folder is joined to the run that it measured.

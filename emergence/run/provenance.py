@@ -1,4 +1,4 @@
-"""Which code made a run."""
+"""Record which code made a run."""
 
 import json
 import platform

@@ -23,7 +23,7 @@ class Run:
     Attributes:
         name: Its path below the folder that was read.
         is_analysis: Whether it holds only what `analyze` measured on another run's snapshots.
-        tokens_per_step: 0 if it is not known.
+        tokens_per_step: The tokens in an optimiser step, or 0 if that is not known.
         curves: Each logged name's value at each step.
         settings: The settings that decide its result, without the seeds, as `pool` gives them.
         seeds: Its seeds by their settings' names, as `pool` gives them.
@@ -74,7 +74,7 @@ def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Ru
 
 
 def read_runs(home: Path, scores: Collection[str] | None) -> tuple[list[Run], dict[str, str]]:
-    """Every run at any depth, finished or not; and why each that is left out could not be read."""
+    """Read every run at any depth, finished or not. Also return why any could not be read."""
     require(home.is_dir(), f"{home} is not a folder")
     paths = []
     for parent, folders, files in os.walk(home):

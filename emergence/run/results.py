@@ -72,9 +72,9 @@ def _read(folder: str | Path, scores: tuple[str, ...] | None) -> list[Run]:
 
 
 def _by_run(runs: list[Run], table_of: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:
-    """The runs' tables, one below the other, after columns that say which run a row is from."""
+    """Concatenate the runs' tables, with leading columns that say which run a row is from."""
     seeds = [run.seeds.get("model.seed", run.identity.config["seed_everything"]) for run in runs]
-    # A seed that was set apart from the others is shown like any other setting.
+    # A seed that differs from the run's main seed is shown like any other setting.
     apart = {
         n for run, seed in zip(runs, seeds, strict=True) for n in run.seeds if run.seeds[n] != seed
     }

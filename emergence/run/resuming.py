@@ -1,4 +1,4 @@
-"""Whether a command may go on with the run that a folder already holds."""
+"""Check whether a command may resume the run that a folder already holds."""
 
 import os
 from dataclasses import replace
@@ -27,17 +27,19 @@ def is_finished(folder: RunFolder, config: dict[str, Any]) -> bool:
 
 
 def check_same_experiment(folder: RunFolder, new: Identity) -> Identity:
-    """Refuse another experiment than the folder's, and return what is now known of that one."""
+    """Refuse an experiment that differs from the folder's. Return the two identities merged."""
     record, kept = folder.record(), folder.identity()
     require(
         not {"published", "source"} & record.keys(),
         f"{folder.path} holds the results of emergence analyze; choose another --run_dir",
     )
-    # The first weights were read long ago, and the run that they came from may have gone on.
+    # The initial weights were read at the start, and their source run may have trained further
+    # since, so its digest is not compared.
     if same_path(kept.settings.get(INIT_FROM), new.settings.get(INIT_FROM)) and record["step"]:
         new = replace(new, contents={n: c for n, c in new.contents.items() if n != INIT_FROM})
     old_end, end = (each.config["trainer"]["max_steps"] for each in (kept, new))
-    # We cannot see the schedule of a user's own module, so its length is theirs to change.
+    # We cannot see the learning-rate schedule of a user's own module, so they may change its
+    # length.
     extended = "model.schedule" not in new.settings or (new.extensible and not 0 <= end < old_end)
     differences = kept.differences(new, LENGTHS if extended else [])
     if not differences and record["format"] == 1:
@@ -52,7 +54,7 @@ def check_same_experiment(folder: RunFolder, new: Identity) -> Identity:
 
 
 def _edits_in_format_1(folder: RunFolder, kept: Identity) -> list[str]:
-    """Format 1 has its settings from `config.yaml`, which may have been edited and passed back."""
+    """Find edits to `config.yaml`, from which a run of format 1 takes its stored settings."""
     first = format1.first_config(folder.tensorboard)
     if first is None:
         return []

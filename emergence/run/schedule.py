@@ -59,7 +59,7 @@ class Schedule:
             step: The number of optimiser steps taken.
             last: The run's last step, or -1 if that is not known.
             stride: The metric is measured at every `stride`-th scheduled step.
-            since: The step before, where a module with several optimisers skips some.
+            since: The previous step, if a module with several optimisers skips some steps.
         """
         before = step - 1 if since is None else since
         return step == last or self._place(step) // stride > self._place(before) // stride

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def step_path(folder: Path, step: int, suffix: str = "") -> Path:
-    """Where the file of a step goes."""
+    """The path of a step's file."""
     return folder / f"step-{step:08d}{suffix}"
 
 

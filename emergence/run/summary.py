@@ -17,13 +17,14 @@ class Summary:
     """One measurement's results. Each name is logged after the metric's own: `induction/NAME`.
 
     Attributes:
-        scalars: For `metrics.csv` and TensorBoard. Leave out a value that is undefined.
-        nulls: What the scalar of the same name would be without the mechanism; `NAME/null`.
-        arrays: For `metrics/`.
-        figures: For TensorBoard, drawn only when called.
-        texts: For TensorBoard, shown as they are.
-        errors: The standard error of the scalar of the same name; `NAME/standard_error`. A scalar
-            that has a null and no error here gets one by resampling the examples.
+        scalars: Values for `metrics.csv` and TensorBoard. Leave out a value that is undefined.
+        nulls: What the scalar of the same name would be without the mechanism. It is logged as
+            `NAME/null`.
+        arrays: Arrays to store in `metrics/`.
+        figures: Functions that draw figures for TensorBoard. They are called only when needed.
+        texts: Texts that TensorBoard shows verbatim.
+        errors: The standard error of the scalar of the same name, logged as `NAME/standard_error`.
+            A scalar that has a null and no error here gets one by resampling the examples.
     """
 
     scalars: dict[str, float] = field(default_factory=dict)

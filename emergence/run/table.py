@@ -46,20 +46,20 @@ def curves_of(rows: Iterable[Row]) -> dict[str, dict[int, float]]:
 
 
 class Table:
-    """Rows are only appended, so a crash can tear the last line and no other."""
+    """The file `metrics.csv`. Rows are appended, so a crash can truncate only the last line."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def append(self, rows: Iterable[Row]) -> None:
-        """Add rows in one write. After a crash, `keep` must come first."""
+        """Add rows in one write. After a crash, call `keep` first, to drop any truncated line."""
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(rows)
         with self.path.open("a", encoding="utf-8", newline="") as file:
             file.write(("" if file.tell() else ",".join(Row._fields) + "\n") + text.getvalue())
 
     def rows(self) -> Iterator[Row]:
-        """Every whole row, in the order written."""
+        """Yield every complete row, in the order in which they were written."""
         if not self.path.exists():
             return
         with self.path.open(encoding="utf-8", newline="") as file:
@@ -84,7 +84,7 @@ class Table:
             Table(temporary).append(rows)
 
     def keep(self, wanted: Callable[[Row], bool]) -> None:
-        """Drop a torn last line and the rows that are not wanted."""
+        """Drop a truncated last line, and the rows that are not wanted."""
         self.replace(filter(wanted, self.rows()))
 
     def sync(self) -> None:

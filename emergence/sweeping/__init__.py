@@ -1,1 +1,1 @@
-"""What `emergence sweep` is made of. Only `checking` and `running` import torch."""
+"""The parts of `emergence sweep`. Only `checking` and `running` import torch."""

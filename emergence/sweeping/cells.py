@@ -20,7 +20,7 @@ KEYS = ("base", "set", "grid", "cells", "seeds", "scores")
 MAX_CELLS = 10_000
 MAX_NAME = 120
 CONFIG = "config"
-"""In `grid` and `cells`, further configs to stack on `base`."""
+"""In `grid` and `cells`, this key names further configs to stack on `base`."""
 
 RESERVED = {"seed_everything": "list them under seeds", "run_dir": "give --run_dir to the command"}
 
@@ -30,7 +30,8 @@ class Cell:
     """One run of a sweep.
 
     Attributes:
-        name: Made of the swept values and the seed, so it stays as the grid gains values.
+        name: Its name, made of the swept values and the seed. It does not change when the grid
+            gains values.
         arguments: Its arguments for `emergence fit`.
         homes: The sweep file's folder, for each argument that comes from that file.
     """
@@ -41,17 +42,18 @@ class Cell:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the arguments and their configs. While it stays, no new check is needed."""
+        """A digest of the arguments and their configs. If it changes, the cell is checked again."""
         return _digest(json.dumps(expand(list(self.arguments)).arguments))
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """A sweep file, read.
+    """The contents of a sweep file.
 
     Attributes:
         name: The name of its default folder.
-        cells: Seed by seed, so that a sweep that is cut short has begun every condition.
+        cells: Its runs, ordered by seed, so that a sweep that is cut short has begun every
+            condition.
         scores: Scalars that its report draws, besides those that have an onset.
     """
 
@@ -64,7 +66,7 @@ def read_sweep(name: str, overrides: list[str], seeds: int | None = None) -> Swe
     """Read a sweep file by its path, or a shipped one by its name.
 
     Args:
-        name: The file.
+        name: The file's path, or a shipped sweep's name.
         overrides: Arguments of `emergence fit` for every cell. They come after the file's `set`.
         seeds: A number of seeds to use in place of the file's.
     """
@@ -124,7 +126,7 @@ def _cells(content: dict, home: Path, overrides: list[str], count: int | None) -
 
 
 def _settings(given: Any, where: str) -> dict[str, Any]:
-    """Dotted names and their values. A group such as `data:` may also be nested, as in a config."""
+    """Read settings under dotted names. A group such as `data:` may be nested, as in a config."""
     require(isinstance(given, dict | None), f"{where} must hold settings, such as 'data.masks: 2'")
     settings: dict[str, Any] = {}
     for key, value in (given or {}).items():
@@ -166,7 +168,7 @@ def _names(given: Any, where: str) -> list[str]:
 
 
 def _locate(config: str, home: Path) -> Path:
-    """A file beside the sweep file, or else whatever `--config` would find."""
+    """Find a config beside the sweep file, or else wherever `--config` would find it."""
     beside = home / Path(config).expanduser()
     return (beside if beside.is_file() else find_config(config)).resolve()
 
@@ -176,7 +178,7 @@ def _digest(text: str) -> str:
 
 
 def _slug(value: Any) -> str:
-    """Safe in a path and in a shell. A value that had to be changed keeps a mark of its own."""
+    """Make a value safe in a path and a shell. An altered value gets a digest, to stay unique."""
     text = as_text(value)
     safe = re.sub(r"[^A-Za-z0-9.+-]+", "_", text)
     return text if safe == text or text.isidentifier() else f"{safe.strip('_')}-{_digest(text)[:6]}"

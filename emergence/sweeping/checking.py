@@ -26,10 +26,10 @@ class Checked:
 
 
 def check_cells(cells: list[Cell], folder: SweepFolder, slots: list[Slot]) -> dict[str, Checked]:
-    """Check each cell, and return the results by its name. A signal leaves some out.
+    """Check each cell, and return the results by cell name. After a signal, some are missing.
 
-    A cell that is the experiment of an existing run takes that run, whatever it is called: a grid
-    that gains an axis renames all its cells.
+    A cell that is the same experiment as an existing run takes over that run, whatever its name.
+    This is needed because a grid that gains an axis renames all its cells.
     """
     places = {name: entry.folder for name, entry in folder.manifest().cells.items()}
     existing = {}
@@ -62,7 +62,7 @@ def _check_distinct(checked: dict[str, Checked]) -> None:
 def _check(
     folder: SweepFolder, places: dict[str, str], existing: dict[str, Identity], cell: Cell
 ) -> Checked | str:
-    """The result, or the reason why the cell is refused."""
+    """Check one cell, and return the result or the reason why the cell is refused."""
     try:
         with quiet_lightning():
             experiment = Experiment(list(cell.arguments), cell.homes)

@@ -23,12 +23,13 @@ class Entry:
     """A cell that has passed its checks.
 
     Attributes:
-        folder: Its run folder's name. That is its own, unless it was first run under another.
+        folder: The name of its run folder. This is the cell's name, unless the cell was first run
+            under another name.
         fingerprint: The cell's fingerprint when it was checked.
         end: The settings that say where its run ends.
         task: The array task that it was last given to.
-        inputs: The files that it reads, with those of its plug-ins; None in format 1.
-        stamp: Their stamp when it was checked.
+        inputs: The files that it reads, including its plug-ins' source files; None in format 1.
+        stamp: The `stamp` of those files when the cell was checked.
     """
 
     folder: str
@@ -68,7 +69,7 @@ class SweepFolder:
         )
 
     def manifest(self) -> Manifest:
-        """What the last command that started or submitted runs here knew."""
+        """Read the manifest, as the last command that started or submitted runs here left it."""
         path = self.path / "sweep.json"
         if not path.exists():
             return Manifest()
@@ -94,20 +95,20 @@ class SweepFolder:
         return RunFolder(self.path / name)
 
     def log(self, name: str) -> Path:
-        """All that this run has printed, over all its starts."""
+        """The path of the log that holds this run's output, over all its starts."""
         return self.logs / f"{name}.log"
 
     def claim(self, name: str) -> AbstractContextManager[int]:
-        """Keep other sweeps off this run. It raises `LockedError` if one has it."""
+        """Lock this run against other sweeps. It raises `LockedError` if one holds the lock."""
         return locked(self.work / f"{name}.lock", patience=0)
 
     def state(self, cell: Cell, entry: Entry | None, queue: set[str]) -> State:
-        """How far a cell is. A run that says it is running, and holds no lock, was killed.
+        """Find a cell's state. A run that is marked as running but holds no lock was killed.
 
         Args:
-            cell: As the sweep file now gives it.
-            entry: As it was last checked.
-            queue: The array tasks that SLURM has yet to end.
+            cell: The cell, as the sweep file now gives it.
+            entry: Its entry from when it was last checked, if any.
+            queue: The array tasks that are still queued or running.
         """
         name = entry.folder if entry else cell.name
         run = self.run(name)

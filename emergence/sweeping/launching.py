@@ -1,4 +1,4 @@
-"""From a sweep's cells to runs: check what is left to do, note it, and train or submit it."""
+"""Launch a sweep: check the remaining cells, record them, and train or submit them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 LEFT_ALONE = ("done", "running", "queued")
 
 Submit = Callable[[list["Work"], int], dict[str, str]]
-"""Takes the work and how many runs a task holds, and gives each run's array task."""
+"""Takes the work and the number of runs in a task, and returns each run's array task."""
 
 
 def ready_slots(sharing: Sharing) -> list[Slot]:
-    """Import all that training needs, and find the places to train in."""
+    """Import everything that training needs, and list the slots in which runs can train."""
     from emergence.sweeping.running import count_gpus, preload
 
     preload()
@@ -32,9 +32,9 @@ def ready_slots(sharing: Sharing) -> list[Slot]:
 def launch(
     sweep: Sweep, folder: SweepFolder, sharing: Sharing, dry_run: bool, submit: Submit | None
 ) -> int:
-    """Do what is missing, stopped or failed, and return how many runs failed."""
+    """Start the runs that are missing, stopped or failed, and return how many runs failed."""
     found = states(sweep.cells, folder)
-    # Format 1 did not note a cell's files, so only a check can tell whether they have been edited.
+    # Format 1 did not record a cell's files, so only a check can tell whether they were edited.
     files_known = all(entry.inputs is not None for entry in _entries(sweep, folder))
     if not dry_run and files_known and all(state in LEFT_ALONE for state in found.values()):
         with folder.editing() as manifest:
@@ -51,11 +51,11 @@ def launch(
     if signals.received():
         return 0
     if dry_run:
-        entries, found = _survey(sweep, checked, folder)
+        entries, found = _entries_and_states(sweep, checked, folder)
         print(status_table(found, entries, folder), "Every run has passed its checks.", sep="\n")
         return 0
     with folder.editing() as manifest:
-        entries, found = _survey(sweep, checked, folder)
+        entries, found = _entries_and_states(sweep, checked, folder)
         to_start = [checked[name] for name, state in found.items() if state not in LEFT_ALONE]
         work = [(each.entry.folder, each.identity.config) for each in to_start]
         print(f"{tally(found)}. Starting {len(work)} in {folder.path}.", flush=True)
@@ -75,10 +75,10 @@ def _entries(sweep: Sweep, folder: SweepFolder) -> list[Entry]:
     return [kept[cell.name] for cell in sweep.cells if cell.name in kept]
 
 
-def _survey(
+def _entries_and_states(
     sweep: Sweep, checked: dict[str, "Checked"], folder: SweepFolder
 ) -> tuple[dict[str, Entry], dict]:
-    """Each cell's new entry, and its state under it."""
+    """Return each cell's new entry, and the cell's state given that entry."""
     manifest = folder.manifest()
     queue, entries = queued_tasks(manifest), {}
     tasks = {entry.folder: entry.task for entry in manifest.cells.values() if entry.task in queue}

@@ -22,7 +22,7 @@ from emergence.sweeping.processes import Slot, forked
 from emergence.training.fitting import fit_arguments
 
 Work = tuple[str, dict[str, Any]]
-"""A run folder's name, and the resolved config, which later edits of a file do not reach."""
+"""A run folder's name and its resolved config, which later edits to a file cannot change."""
 
 
 def preload() -> None:
@@ -31,17 +31,17 @@ def preload() -> None:
     for package in ("datamodules.languages", "callbacks.metrics"):
         import_all(f"emergence.{package}")
     numba.njit(lambda: 0)()
-    gc.freeze()  # or a child's first collection copies the whole heap
+    gc.freeze()  # Otherwise a child's first garbage collection copies the whole heap.
 
 
 def count_gpus() -> int:
-    """Asked in a child, because asking may start CUDA."""
+    """Count the GPUs in a child process, because counting them may initialise CUDA."""
     answers = forked(lambda _: torch.cuda.device_count(), [None], [None])
     return sum(count or 0 for _, count, _ in answers)
 
 
 def run_cells(work: list[Work], folder: SweepFolder, slots: list[Slot]) -> int:
-    """Train each, print how it ended, and return how many failed. One failure stops no other."""
+    """Train each run, print how it ended, and return how many failed. A failure stops no other."""
     failures, ends = 0, forked(partial(_train, folder), work, slots, patient=True)
     for number, ((name, _), trained, status) in enumerate(ends, 1):
         if trained is False:
@@ -61,7 +61,7 @@ def run_cells(work: list[Work], folder: SweepFolder, slots: list[Slot]) -> int:
 
 
 def _train(folder: SweepFolder, work: Work) -> bool:
-    """Train one run in this process, unless another sweep has it."""
+    """Train one run in this process. Return False if another sweep has claimed it."""
     name, settings = work
     with ExitStack() as held:
         try:

@@ -28,7 +28,7 @@ def _last_line(log: Path) -> str:
 
 
 def tally(found: Mapping[str, State]) -> str:
-    """Such as `9 runs: 7 done, 2 failed`."""
+    """Count the runs in each state, as in `9 run(s): 7 done, 2 failed`."""
     counts = Counter(found.values())
     parts = [f"{counts[state]} {state}" for state in get_args(State) if counts[state]]
     return f"{len(found)} run(s): {', '.join(parts)}"
@@ -37,7 +37,7 @@ def tally(found: Mapping[str, State]) -> str:
 def status_table(
     found: Mapping[str, State], entries: Mapping[str, Entry], folder: SweepFolder
 ) -> str:
-    """A line for each cell, and under each failure its log and the log's last line."""
+    """Format a line for each cell. Under a failed one, show its log's path and last line."""
     lines, width = [], max(map(len, found))
     for name, state in found.items():
         place = entries[name].folder if name in entries else name

@@ -1,4 +1,4 @@
-"""Which processes train, on what, and how they are joined."""
+"""Decide which processes train, on which devices, and with which strategy."""
 
 import os
 import re
@@ -53,7 +53,7 @@ class Allocation:
 
 
 def allocate(trainer: dict[str, Any]) -> Allocation:
-    """Fit the trainer's settings to what launched this process, or say what to change."""
+    """Match the trainer's settings to how this process was launched, or say what to change."""
     strategy, devices, nodes = trainer["strategy"], trainer["devices"], trainer["num_nodes"]
     require(
         strategy in ("auto", "ddp", *ZERO_STAGES),

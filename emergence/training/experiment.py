@@ -34,7 +34,7 @@ class Experiment:
         self.identity = identify(self.config, self.data, files_may_be_gone=True)
 
     def check_same_grammar(self, source: RunFolder) -> None:
-        """Refuse weights that learned another draw of this language, unless its seed was chosen."""
+        """Refuse weights trained on another random grammar, unless a language seed was given."""
         theirs, language = source.identity().settings, self.config["data"]["language"]
         unseeded = language.get("init_args", {}).get("seed", 0) is None
         if unseeded and theirs["data.language"] == self.identity.settings["data.language"]:

@@ -25,7 +25,7 @@ CHOSEN_FOLDER = "EMERGENCE_RANK_RUN_DIR"
 """Tells the ranks that Lightning starts on this machine which default folder was chosen."""
 
 REQUEUE_MARKER = "EMERGENCE_REQUEUE_MARKER"
-"""A file to create when the run has saved and wants requeueing; `train.sh` names it."""
+"""The variable in which `train.sh` names a file to create once the run is ready to be requeued."""
 
 
 def fit(
@@ -50,7 +50,7 @@ def fit(
     try:
         return fit_arguments(arguments)
     except SystemExit as stop:
-        if stop.code == 128 + signal.SIGINT:  # The run is saved, and a notebook should live on.
+        if stop.code == 128 + signal.SIGINT:  # The run is saved, and a notebook must not exit.
             raise KeyboardInterrupt from None
         raise
 
@@ -78,7 +78,7 @@ def fit_arguments(arguments: list[str]) -> Path:
             with signals.catching():
                 outcome = run.train()
             if first:
-                _conclude(run, outcome)
+                _report_outcome(run, outcome)
     return folder.path
 
 
@@ -102,7 +102,7 @@ def _print_start(run: PreparedRun) -> None:
     )
 
 
-def _conclude(run: PreparedRun, outcome: Outcome) -> None:
+def _report_outcome(run: PreparedRun, outcome: Outcome) -> None:
     """Tell the user how the run ended, and exit if a signal ended it."""
     step = run.saved_step
     if outcome.diverged:

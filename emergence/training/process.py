@@ -23,12 +23,12 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def srun_tasks() -> int:
-    """How many tasks the `srun` that started this process has; 1 without `srun`."""
+    """The number of tasks of the `srun` that started this process, or 1 without `srun`."""
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 
 def is_first_process() -> bool:
-    """Whether this is rank 0, which is known before the ranks have met."""
+    """Whether this is rank 0. It works before the process group exists."""
     if srun_tasks() > 1 and not TorchElasticEnvironment.detect():
         return os.environ["SLURM_PROCID"] == "0"
     return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK"))
@@ -36,7 +36,7 @@ def is_first_process() -> bool:
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Hold back Lightning's notices, and those warnings that do not apply to our runs."""
+    """Silence Lightning's info messages, and the warnings that do not apply to our runs."""
     loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():

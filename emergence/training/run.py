@@ -127,7 +127,7 @@ class PreparedRun:
             "limit_val_batches": 0,
             # Under SLURM, Lightning resumes from any hpc_ckpt file that it finds in this folder.
             "default_root_dir": self.folder.path,
-            # Lightning calls no hook if no step is left, but the last analysis may be.
+            # Lightning calls no hook if no step is left, but the last analysis may still be due.
             "max_steps": max(options["max_steps"], self.step + 1),
             "max_epochs": -1,
             "max_time": None,
@@ -149,7 +149,7 @@ class PreparedRun:
         return getattr(self.checkpointing, "saved_step", self.step)
 
     def train(self) -> Outcome:
-        """Train until the last step, a signal or a divergence. Rank 0 keeps `run.json` true."""
+        """Train until the last step, a signal or a divergence. Rank 0 records the status."""
         path = self.checkpoint.path if self.checkpoint else None
         try:
             self.trainer.fit(self.module, datamodule=self.data, ckpt_path=path, weights_only=True)

@@ -19,10 +19,10 @@ MAX_TENSORS = 10_000
 
 
 def sketch(network: Callable[[Shape], Model], shape: Shape) -> Model | None:
-    """The network on the meta device, where weights have sizes but take no memory.
+    """Build the network on the meta device, where weights have sizes but take no memory.
 
     Returns:
-        None for a network that needs real values as it is built, such as a hand-set one.
+        The network, or None if building it needs real values, as a hand-set one does.
     """
     tensors = count(1)
 
@@ -60,8 +60,8 @@ def check_memory(
     moments = 2 if "Adam" in str(settings["model"]["optimizer"]) else 0
     on_cpu, stage, ranks = allocation.accelerator == "cpu", allocation.zero_stage, allocation.ranks
     weights = sum(weight.numel() for weight in network.parameters())
-    # The bytes for each weight, and the ZeRO stage from which they are sharded: the weight itself,
-    # its gradient and the optimiser's state.
+    # Each pair is the bytes per weight, and the ZeRO stage from which they are sharded. The pairs
+    # are for the weight itself, its gradient and the optimiser's state.
     parts = [(4, 3), (4, 2), (4 * moments, 1)] if trained else [(4, 3)]
     state = weights * sum(size / ranks if stage >= first else size for size, first in parts)
     if settings.get("metrics") and settings["analysis"]["live"]:

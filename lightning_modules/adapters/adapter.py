@@ -1,4 +1,4 @@
-"""Any module from token ids to logits, as a model that metrics can measure."""
+"""Wrap any module that maps token ids to logits as a model that metrics can measure."""
 
 import copy
 import re
@@ -27,8 +27,9 @@ SQUARE_SITES = ("scores", "pattern")
 class Adapter(Model):
     """A user's module behind the `Model` contract. It shares the module's weights.
 
-    The logits are enough for the oracles and the other behavioural metrics. Naming sites brings the
-    rest. All that is named is checked at once, on a few random tokens.
+    The logits are enough for the oracles and the other behavioural metrics. The remaining metrics
+    need sites to be named. Everything that is named is checked on construction, with a few random
+    tokens.
 
     Args:
         module: Maps ids [batch, position] to logits [batch, position, output]. They may come first
@@ -69,17 +70,18 @@ class Adapter(Model):
         tokens = torch.randint(shape.inputs, (3, shape.context), generator=generator)
         with _evaluating(module), torch.no_grad(), seeded(0):
             tokens = tokens.to(self.device)
-            logits, activations = self._try(tokens)
+            logits, activations = self._trial_pass(tokens)
             self._check_shapes(activations, len(tokens))
             self.causal = self._looks_causal(tokens, logits) if causal is None else causal
             self._check_read_out(activations, logits)
         self.takes_mask = "scores" in self.sites and not self._places["scores", 0].output
-        # Now, because ZeRO-3 will empty the parameters. A repr may hold addresses, which vary.
+        # Read the sizes now, because ZeRO-3 will empty the parameters. Memory addresses vary, so
+        # they are removed from the repr.
         sizes = (f"{name} {list(weight.shape)}" for name, weight in module.named_parameters())
         self._architecture = digest(re.sub(r"0x[0-9a-f]+", "", repr(module)), *sizes)
 
     def run(self, inputs: Tensor | Inputs, *arguments: Any, **options: Any) -> Trace:
-        """The module takes ids alone, so it reads a prefix in the same way as any other tokens."""
+        """Run the module. It takes only ids, so it reads a prefix like any other tokens."""
         tokens = inputs.tokens if isinstance(inputs, Inputs) else inputs
         return super().run(tokens, *arguments, **options)
 
@@ -100,8 +102,8 @@ class Adapter(Model):
         )
         return cast(Tensor, logits)
 
-    def _try(self, tokens: Tensor) -> tuple[Tensor, dict[tuple[str, int], Tensor]]:
-        """One pass's logits and sites, each of which must be reached exactly once."""
+    def _trial_pass(self, tokens: Tensor) -> tuple[Tensor, dict[tuple[str, int], Tensor]]:
+        """Run one pass, and return its logits and sites. Each site must be reached exactly once."""
         activations, calls = {}, Counter[tuple[str, int]]()
 
         def keep(address: tuple[str, int], value: Tensor) -> Tensor:
@@ -122,7 +124,7 @@ class Adapter(Model):
         return logits, activations
 
     def _check_shapes(self, activations: dict[tuple[str, int], Tensor], batch: int) -> None:
-        """Learn the number of heads and the width, and refuse a site that does not agree."""
+        """Infer the number of heads and the width, and refuse a site whose shape disagrees."""
         length = self.shape.context
         for (site, _), value in activations.items():
             if site in SQUARE_SITES and value.ndim == 4:
@@ -170,7 +172,8 @@ class Adapter(Model):
             raise UserError("final_norm needs the site resid_post to be named too")
         norm = self.final_norm()
         require(norm.gain.shape == (self.width,), f"final_norm: {self._final_norm} is no norm")
-        residual = residual - norm.centred * residual.mean(-1, keepdim=True)
+        if norm.centred:
+            residual = residual - residual.mean(-1, keepdim=True)
         normed = (
             norm.gain * residual / (residual.square().mean(-1, keepdim=True) + norm.epsilon).sqrt()
         )
@@ -219,7 +222,8 @@ class Adapter(Model):
             )
             return value if result is kept else result.reshape(value.shape).clone()
 
-        # The module always runs whole. A pass from a later layer has written that layer's input.
+        # The whole module always runs. A pass that starts at a later layer overwrites that layer's
+        # input, so the earlier layers have no effect.
         with ExitStack() as hooks:
             for (site, layer), place in self._places.items():
                 masked = site == "scores" and allowed is not None and layer in layers
@@ -263,7 +267,7 @@ class Adapter(Model):
         return next(chain(self.parameters(), self.buffers(), [torch.empty(0)])).device
 
     def settings(self) -> dict[str, Any]:
-        """What tells this network from others. It is not enough to rebuild it."""
+        """Settings that distinguish this network from others. They cannot rebuild it."""
         return {"shape": asdict(self.shape), "architecture": self._architecture}
 
     @classmethod
@@ -274,13 +278,13 @@ class Adapter(Model):
         )
 
     def untrained(self, seed: int = 0) -> Self:
-        twin = copy.deepcopy(self)
+        fresh = copy.deepcopy(self)
         with seeded(seed), torch.no_grad():
             if self._make_untrained is not None:
-                twin.module = self._make_untrained()
+                fresh.module = self._make_untrained()
             else:
-                _reinitialise(twin.module.cpu())
-        return twin.to(self.device).float().eval().requires_grad_(False)
+                _reinitialise(fresh.module.cpu())
+        return fresh.to(self.device).float().eval().requires_grad_(False)
 
 
 @contextmanager
@@ -301,7 +305,7 @@ def _close(actual: Any, expected: Tensor, tolerance: float) -> bool:
 
 
 def _reinitialise(module: nn.Module) -> None:
-    """Leave nothing that was learned. A shuffled parameter keeps only its scale."""
+    """Shuffle all parameters, which keeps only their scale, then reset those that can be reset."""
     for weight in module.parameters():
         weight.copy_(weight.flatten()[torch.randperm(weight.numel())].view_as(weight))
     for each in module.modules():

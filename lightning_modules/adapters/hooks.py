@@ -14,11 +14,11 @@ from emergence.errors import UserError, require
 from emergence.lightning_modules.sites import SITES
 
 Visitor = Callable[[Tensor], Tensor]
-"""Takes an activation, and returns the one to go on with."""
+"""Takes an activation, and returns the one that the pass continues with."""
 
 
 def submodule(module: nn.Module, path: str, purpose: str) -> nn.Module:
-    """The submodule at a dotted path, or an error that suggests near ones."""
+    """Return the submodule at a dotted path, or raise an error that suggests similar paths."""
     try:
         return module.get_submodule(path)
     except AttributeError:
@@ -35,7 +35,7 @@ class Place:
 
     Attributes:
         path: The submodule's dotted path.
-        output: Which output, or None for the input.
+        output: The index of the output, or None for the input.
     """
 
     path: str

@@ -8,7 +8,7 @@ import pytest
 
 from emergence.commands import forecast, report
 from emergence.errors import UserError
-from emergence.reporting.law import PUBLISHED
+from emergence.reporting.scaling_law import PUBLISHED
 from tests.synthetic import SCORE, write_run
 
 NEVER = 1e9

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from emergence.onsets import Mechanism, Onset
-from emergence.reporting.estimates import Emergence, Mean, lag
+from emergence.reporting.estimates import Emergence, Mean, onset_ratio
 from emergence.reporting.maps import pareto_frontier
 from emergence.reporting.runs import Condition
 from emergence.reporting.survival import posterior
@@ -85,7 +85,7 @@ def test_like_conditions_are_seldom_told_apart_and_unlike_ones_are(runs):
     def verdicts(factor):
         draws = 1000 * np.random.default_rng(0).lognormal(0, 0.25, (60, 2, 4))
         pairs = ((emergence(a * factor, runs), emergence(b)) for a, b in draws)
-        return np.array([lag(*pair).verdict("later", "earlier") for pair in pairs])
+        return np.array([onset_ratio(*pair).verdict("later", "earlier") for pair in pairs])
 
     assert (verdicts(1) == "undecided").mean() >= 0.9
     assert (verdicts(4) == "later").mean() >= 0.9
@@ -95,9 +95,9 @@ def test_a_control_with_no_onset_is_later_only_if_it_ran_long_enough():
     language = emergence([400, 500, 600])
     for last_step, verdict in ((10_000, "later"), (500, "undecided")):
         control = emergence([NEVER] * 3, "control", last_step=last_step)
-        assert lag(control, language).ratio is None
-        assert lag(control, language).verdict("later", "earlier") == verdict
-        assert lag(language, control).verdict("earlier", "later") == verdict
+        assert onset_ratio(control, language).ratio is None
+        assert onset_ratio(control, language).verdict("later", "earlier") == verdict
+        assert onset_ratio(language, control).verdict("earlier", "later") == verdict
 
 
 def test_a_difference_of_means_is_welchs():

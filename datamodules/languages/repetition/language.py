@@ -35,18 +35,19 @@ class Repetition(Language):
     before it, within the ids that are allowed: earlier followers, other seen ids, or unseen ones.
 
     Args:
-        context: Tokens in a window.
+        context: The number of tokens in a window.
         words: The size of the vocabulary; with `text`, its upper limit.
         frequency: The share of the second half's tokens that came earlier in the window.
-        reliability: The share of those whose next token also followed them earlier.
+        reliability: The share of those repeated tokens whose next token also followed them earlier.
         text: A UTF-8 file whose bigram counts make the base matrix. The settings below then do not
             apply.
         marginal: The shape of the base matrix's stationary distribution.
-        dependency: Whether rows differ, and so are optimised. If not, each is the marginal.
+        dependency: Whether the base matrix's rows differ, in which case they are optimised. If not,
+            each row is the marginal.
         categories: Whether rows of one category are alike: a mean cosine of 0.4, not 0.1.
         category_count: How many equal blocks of consecutive ids there are.
-        entropy: Of the base matrix's next id given this one, in bits.
-        iterations: Of the optimiser.
+        entropy: The entropy of the next id given the current one under the base matrix, in bits.
+        iterations: The number of iterations that the optimiser runs.
         accept_misses: Use a matrix that ended far from its targets, which is otherwise refused.
         seed: Seeds the optimiser.
     """
@@ -78,13 +79,15 @@ class Repetition(Language):
         most = MAX_MATRIX_WORDS if self.dependency else MAX_WORDS
         require(self.words <= most, f"words is {self.words:,}, above the limit of {most:,}")
         if self.text is not None:
-            self._leave_alone("with text", "marginal", "dependency", *OPTIMISER_SETTINGS)
+            self._require_defaults("with text", "marginal", "dependency", *OPTIMISER_SETTINGS)
         elif not self.dependency:
-            self._leave_alone("without dependency, when all rows are equal", *OPTIMISER_SETTINGS)
+            self._require_defaults(
+                "without dependency, when all rows are equal", *OPTIMISER_SETTINGS
+            )
         else:
             self._check_targets()
 
-    def _leave_alone(self, when: str, *settings: str) -> None:
+    def _require_defaults(self, when: str, *settings: str) -> None:
         for name in settings:
             default = getattr(Repetition, name)
             require(
@@ -125,7 +128,7 @@ class Repetition(Language):
         return self.tables["words"].tobytes().decode().split()
 
     def build(self) -> dict[str, np.ndarray]:
-        """`transitions` [word or 1, word], its `stationary` distribution, and its statistics."""
+        """Build `transitions` [word or 1, word], its `stationary` distribution and statistics."""
         if self.text is not None:
             tables = self._counted(Path(self.text).expanduser())
         elif self.dependency:
@@ -182,7 +185,7 @@ class Repetition(Language):
         return tables
 
     def report(self) -> dict[str, float]:
-        """What the optimiser reached, if there was one."""
+        """The statistics that the optimised matrix reached. It is empty for any other matrix."""
         labels = {
             "marginal_kl": "base_marginal_kl",
             "entropy": "base_entropy_in_bits",
@@ -194,10 +197,12 @@ class Repetition(Language):
 
     @cached_property
     def _gates(self) -> np.ndarray:
-        """For each position to `context`, the chance of a repeat that is no earlier follower.
+        """For positions 0 to `context`, the probability g of a repeat that is not a follower.
 
-        A position is a repeat with probability f r + (1 - f r) g, which this g makes f. The token
-        before the second half is never a repeat, so there g is f itself.
+        A follower is an id that came after the current token earlier in the window. With frequency
+        f and reliability r, a position is a repeat with probability f r + (1 - f r) g, and g is
+        chosen to make that equal f. The token before the second half is never a repeat, so at the
+        start of that half g is f itself.
         """
         both, half = self.frequency * self.reliability, self.context // 2
         gates = np.zeros(self.context + 1)
@@ -222,12 +227,12 @@ class Repetition(Language):
         """The uniform guess, the base matrix's row, and the sampler's own distribution."""
         if objective != "next_token":
             return {}
-        return {"uniform": self._guess, "base": self._base_rows, "exact": self._exact}
+        return {"uniform": self._uniform, "base": self._base_rows, "exact": self._exact}
 
     def bayes_optimal(self, objective: Objective = "next_token") -> str | None:
         return "exact" if objective == "next_token" else None
 
-    def _guess(self, examples: Examples) -> np.ndarray:
+    def _uniform(self, examples: Examples) -> np.ndarray:
         return np.full((*examples.inputs.shape, len(self.vocabulary)), 1 / len(self.vocabulary))
 
     def _base_rows(self, examples: Examples) -> np.ndarray:
@@ -248,15 +253,16 @@ class Repetition(Language):
             others[batch, current] = False
             row, gate = distributions[:, position], self._gates[position + 1]
             follow = self.reliability * followers.any(1, keepdims=True)
-            rest = gate * _within(row, others) + (1 - gate) * _within(row, ~seen)
-            distributions[:, position] = follow * _within(row, followers) + (1 - follow) * rest
+            rest = gate * _restricted(row, others) + (1 - gate) * _restricted(row, ~seen)
+            distributions[:, position] = follow * _restricted(row, followers) + (1 - follow) * rest
         return distributions
 
 
-def _within(rows: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """Rows renormalised on the allowed ids, and uniform there if they have no mass.
+def _restricted(rows: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Renormalise each row over its allowed ids, or make it uniform there if they have no mass.
 
-    An empty set allows every id. It has weight only past the end of a window that used them all.
+    An empty set allows every id. Such a row has weight only past the end of a window that has used
+    every id.
     """
     allowed = allowed | ~allowed.any(1, keepdims=True)
     weights = rows * allowed

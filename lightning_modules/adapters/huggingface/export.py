@@ -28,7 +28,7 @@ MASK = "<mask>"
 
 
 def export(model: Model, stream: Stream, target: Path) -> str:
-    """Write the folder whole or not at all, and return the name of the model's class there."""
+    """Write the folder atomically, and return the name of the model's class in transformers."""
     require(
         not target.exists() or (target.is_dir() and not any(target.iterdir())),
         f"{target} already exists; choose a new or empty folder",
@@ -57,7 +57,7 @@ def export(model: Model, stream: Stream, target: Path) -> str:
 
 
 def _check_tokenizer(folder: Path, tokenizer: Any, stream: Stream, family: str) -> None:
-    """For some families, such as Qwen2, transformers replaces a folder's tokenizer by its own."""
+    """Refuse a family, such as Qwen2, for which transformers substitutes its own tokenizer."""
     words = stream.language.vocabulary
     text = " ".join(words[:: max(1, len(words) // 100)])
     with quiet():
@@ -84,9 +84,10 @@ def _network(model: Model) -> Any:
 
 
 def _tokenizer(model: Model, stream: Stream) -> Any:
-    """The language's own tokenizer, or else one whose words are set apart by spaces."""
+    """Return the language's own tokenizer, or else a word-level one that splits at spaces."""
     language, tokenizers = stream.language, import_extra("tokenizers")
-    # Unless the model reads its tokenizer's mask token, it has a row for one after the last word.
+    # A masked model has a row for the mask token after the last word, unless it uses its
+    # tokenizer's own mask token.
     masks = model.shape.inputs > model.shape.outputs and getattr(model, "mask_id", None) is None
     if isinstance(language, Text):
         backend = tokenizers.Tokenizer.from_str(language.encoder.definition)
@@ -95,7 +96,7 @@ def _tokenizer(model: Model, stream: Stream) -> Any:
             backend.add_special_tokens([name := f"<mask {len(language.vocabulary)}>"])
             roles["mask_token"] = name
     else:
-        names = [*language.vocabulary, *[MASK] * masks, NO_ROW]
+        names = [*language.vocabulary, *([MASK] if masks else []), NO_ROW]
         twice = [name for name, count in Counter(names).items() if count > 1]
         require(not twice, f"data.language gives several ids one name: {twice[:3]}; rename them")
         ids = {name: index for index, name in enumerate(names)}

@@ -22,7 +22,8 @@ def locate(source: str, revision: str | None) -> tuple[str, str | None]:
             f"{path} is not a run folder or a model's folder: it has no run.json or config.json",
         )
         return str(path), None
-    # runs/a has the form of a hub name, and a slip in it should not be looked for on the hub.
+    # A path such as runs/a looks like a hub name, but a mistyped path should not be looked up on
+    # the hub.
     local = path.exists() or ("/" in source and path.parent.is_dir())
     require(
         _HUB_NAME.fullmatch(source) and not local,
@@ -32,7 +33,7 @@ def locate(source: str, revision: str | None) -> tuple[str, str | None]:
 
 
 def parse_revisions(text: str) -> dict[int, str | None]:
-    """Each step's revision, in order, from `step512,checkpoint-1000,main=143000`."""
+    """Parse text like `step512,checkpoint-1000,main=143000` into revisions by step, in order."""
     revisions: dict[int, str | None] = {}
     for item in map(str.strip, text.split(",")):
         if given := re.fullmatch(r"(.+)=(\d+)", item):
@@ -54,8 +55,9 @@ class Published:
 
     Attributes:
         name: A hub name, or a folder's absolute path.
-        revisions: At each step, in order. A model that is measured alone is None, at step 0.
-        tokens_per_step: 0 if it is not known.
+        revisions: The revision at each step, in order. A model that is measured without revisions
+            has None, at step 0.
+        tokens_per_step: The tokens in an optimiser step, or 0 if that is not known.
     """
 
     name: str
@@ -64,18 +66,19 @@ class Published:
 
     @classmethod
     def named(cls, source: str, revisions: str | None, tokens_per_step: int | None) -> Self:
-        """From a command line."""
+        """Build it from the options of a command line."""
         path = Path(source).expanduser()
         if not (revisions and path.is_dir()):
             locate(source, None)
         if tokens_per_step is None:
-            tokens_per_step = PYTHIA_TOKENS_PER_STEP * source.startswith("EleutherAI/pythia-")
+            is_pythia = source.startswith("EleutherAI/pythia-")
+            tokens_per_step = PYTHIA_TOKENS_PER_STEP if is_pythia else 0
         name = str(path.resolve()) if path.is_dir() else source
         return cls(name, parse_revisions(revisions) if revisions else {0: None}, tokens_per_step)
 
     @classmethod
     def of(cls, folder: RunFolder) -> Self | None:
-        """What a run's `run.json` holds, unless the run was trained here."""
+        """Read it from a run's `run.json`. The result is None for a run that was trained here."""
         if not (kept := folder.record().get("published")):
             return None
         revisions = sorted((int(step), name) for step, name in kept["revisions"].items())
@@ -83,7 +86,7 @@ class Published:
 
     @property
     def has_steps(self) -> bool:
-        """Whether the steps are those of training."""
+        """Whether the steps are training steps."""
         return None not in self.revisions.values()
 
     def at(self, step: int) -> tuple[str, str | None]:

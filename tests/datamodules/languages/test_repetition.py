@@ -63,24 +63,24 @@ def test_sampled_tokens_follow_the_exact_oracle(base, text):
     settings = {"optimised": SMALL, "one row": {"words": 40, "dependency": False}}
     language = Repetition(24, frequency=0.7, **settings.get(base, {"text": text}))
     drawn = Stream(language).examples("test", np.arange(1500))
-    laws = language.oracles()["exact"](drawn)
-    assert np.allclose(laws.sum(-1), 1)
-    laws = laws[:, :-1]
-    happened = drawn.targets[:, :-1, None] == np.arange(laws.shape[2])
-    assert laws[happened].min() > 0
+    distributions = language.oracles()["exact"](drawn)
+    assert np.allclose(distributions.sum(-1), 1)
+    distributions = distributions[:, :-1]
+    happened = drawn.targets[:, :-1, None] == np.arange(distributions.shape[2])
+    assert distributions[happened].min() > 0
     # Among the events of each probability, and of each id, as many happen as it predicts.
-    for group in (np.ceil(laws * 20).astype(int), np.indices(laws.shape)[2]):
-        excess = np.bincount(group.ravel(), (happened - laws).ravel())
-        variance = np.bincount(group.ravel(), (laws * (1 - laws)).ravel())
+    for group in (np.ceil(distributions * 20).astype(int), np.indices(distributions.shape)[2]):
+        excess = np.bincount(group.ravel(), (happened - distributions).ravel())
+        variance = np.bincount(group.ravel(), (distributions * (1 - distributions)).ravel())
         assert (np.abs(excess) <= 4.5 * np.sqrt(variance) + 1e-6).all()
 
 
-def test_the_first_token_follows_the_stationary_law(text):
+def test_the_first_token_follows_the_stationary_distribution(text):
     for language in (Repetition(16, **SMALL), Repetition(16, text=text)):
-        law, transitions = language.tables["stationary"], language.tables["transitions"]
-        np.testing.assert_allclose(law @ transitions, law, rtol=1e-4)
-        shares = np.bincount(tokens(language, 20_000)[:, 0], minlength=len(law)) / 20_000
-        np.testing.assert_allclose(shares, law, atol=0.01)
+        distribution, transitions = language.tables["stationary"], language.tables["transitions"]
+        np.testing.assert_allclose(distribution @ transitions, distribution, rtol=1e-4)
+        shares = np.bincount(tokens(language, 20_000)[:, 0], minlength=len(distribution)) / 20_000
+        np.testing.assert_allclose(shares, distribution, atol=0.01)
 
 
 def test_a_sparse_text_still_gives_the_repeats_asked_for(text):
@@ -102,12 +102,12 @@ def test_a_sparse_text_still_gives_the_repeats_asked_for(text):
 def test_the_optimised_matrix_has_the_shape_asked_for(marginal, weights, categories):
     language = Repetition(marginal=marginal, categories=categories, **SMALL)
     transitions = language.tables["transitions"].astype(float)
-    law = np.linalg.matrix_power(transitions, 200)[0]
-    assert np.abs(np.sort(law) - np.sort(weights) / weights.sum()).sum() < 0.02
+    distribution = np.linalg.matrix_power(transitions, 200)[0]
+    assert np.abs(np.sort(distribution) - np.sort(weights) / weights.sum()).sum() < 0.02
     unit = transitions / np.linalg.norm(transitions, axis=1, keepdims=True)
     within = np.vecdot(unit[::2], unit[1::2]).mean()
     assert within == pytest.approx(0.4 if categories else 0.1, abs=0.05)
-    entropy = -law @ np.vecdot(transitions, np.log2(transitions))
+    entropy = -distribution @ np.vecdot(transitions, np.log2(transitions))
     assert entropy == pytest.approx(4, abs=0.6)
     assert language.report()["base_entropy_in_bits"] == pytest.approx(entropy, abs=1e-3)
     assert language.report()["base_cosine_within"] == pytest.approx(within, abs=1e-4)

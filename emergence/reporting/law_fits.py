@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from emergence.errors import UserError, require
-from emergence.reporting.law import PUBLISHED, Fit, fit_law, held_out_onsets
 from emergence.reporting.runs import Condition, Run, describe
+from emergence.reporting.scaling_law import PUBLISHED, Fit, fit_law, held_out_onsets
 from emergence.reporting.sheets import Row, Sheet
 
 SCORE = "induction/prefix_matching"

@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 from emergence.errors import UserError
-from emergence.reporting.law import PUBLISHED, fit_law, held_out_onsets
+from emergence.reporting.scaling_law import PUBLISHED, fit_law, held_out_onsets
 
 TRUTH = (13.26, -0.37, -0.62)
 BATCHES, CONTEXTS = (np.tile(g.ravel(), 3) for g in np.meshgrid([4, 16, 512], [64, 256, 1024]))
@@ -56,7 +56,7 @@ def test_the_intervals_cover_the_coefficients_that_made_censored_onsets():
     assert (covered >= 0.9).all() and (covered <= 0.99).all()
     assert np.mean([astuple(fit.law) for fit in fits], 0) == pytest.approx(TRUTH, rel=0.03)
     new_runs = EXACT[4] * np.random.default_rng(0).lognormal(0, 0.3, len(fits))
-    low, high = np.transpose([fit.range_of_a_run(16, 256) for fit in fits])
+    low, high = np.transpose([fit.prediction_interval(16, 256) for fit in fits])
     assert 0.9 <= ((low < new_runs) & (new_runs < high)).mean() <= 0.99
 
 

@@ -40,25 +40,25 @@ class Fit:
     Attributes:
         covariance: The covariance matrix of the coefficients.
         spread: The standard deviation of a run's ln(onset) about the law.
-        freedom: The degrees of freedom: runs that reached their onset, minus the coefficients.
+        degrees_of_freedom: The number of runs that reached their onset, minus the coefficients.
         cells: [cell, 2]: the batch sizes and contexts at which some run reached its onset.
     """
 
     law: Law
     covariance: np.ndarray
     spread: float
-    freedom: int
+    degrees_of_freedom: int
     cells: np.ndarray
 
     def intervals(self) -> np.ndarray:
         """The 95% t interval of each coefficient, [coefficient, 2]."""
-        half_width = stdtrit(self.freedom, 0.975) * np.sqrt(self.covariance.diagonal())
+        half_width = stdtrit(self.degrees_of_freedom, 0.975) * np.sqrt(self.covariance.diagonal())
         return np.array(astuple(self.law))[:, None] + half_width[:, None] * [-1, 1]
 
-    def range_of_a_run(self, batch_size: int, context: int) -> np.ndarray:
+    def prediction_interval(self, batch_size: int, context: int) -> np.ndarray:
         """The 95% prediction interval of a new run's onset, in steps, if the law holds there."""
         row = _design(batch_size, context)
-        half_width = stdtrit(self.freedom, 0.975) * np.sqrt(
+        half_width = stdtrit(self.degrees_of_freedom, 0.975) * np.sqrt(
             row @ self.covariance @ row + self.spread**2
         )
         return self.law.onset(batch_size, context) * np.exp([-half_width, half_width])
@@ -77,8 +77,10 @@ def fit_law(
     """
     design, log_steps = _design(batch_sizes, contexts), _log("onset", steps)
     observed = ~np.asarray(censored, dtype=bool)
-    freedom = int(observed.sum()) - COEFFICIENTS
-    require(freedom > 0, f"the law needs four runs with an onset, and has {observed.sum()}")
+    degrees_of_freedom = int(observed.sum()) - COEFFICIENTS
+    require(
+        degrees_of_freedom > 0, f"the law needs four runs with an onset, and has {observed.sum()}"
+    )
     require(
         np.linalg.matrix_rank(design[observed], rtol=1e-9) == COEFFICIENTS,
         "the runs that have an onset must vary batch size and context separately",
@@ -109,10 +111,10 @@ def fit_law(
     information[:-1, -1] = information[-1, :-1] = information[-1, :-1] + slope @ design
     information[-1, -1] += slope @ gap
     # With this correction, runs that are all uncensored get the intervals of least squares.
-    spread *= np.sqrt(observed.sum() / freedom)
+    spread *= np.sqrt(observed.sum() / degrees_of_freedom)
     covariance = spread**2 * np.linalg.pinv(information)[:-1, :-1]
     cells = np.unique(np.exp(design[observed, 1:]).round(), axis=0)
-    return Fit(Law(*map(float, coefficients)), covariance, float(spread), freedom, cells)
+    return Fit(Law(*map(float, coefficients)), covariance, float(spread), degrees_of_freedom, cells)
 
 
 def held_out_onsets(
