@@ -1,19 +1,21 @@
 """The callback that measures a model as it trains, in any Trainer."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.strategies import DeepSpeedStrategy
 from torch import Tensor
 
 from emergence.callbacks.measuring.measurement import Measurement, prepare_metrics
 from emergence.callbacks.measuring.metric import Metric
 from emergence.callbacks.measuring.recording import Recording
-from emergence.callbacks.measuring.replica import find_data, find_network, replicate
+from emergence.callbacks.measuring.replica import find_data, find_network, gives_nan, replicate
 from emergence.core.lightning_internals import may_save_at
 from emergence.core.monitoring import (
     callbacks_of,
@@ -25,7 +27,8 @@ from emergence.core.monitoring import (
 )
 from emergence.core.ranks import Ranks
 from emergence.datamodules.stream import Stream
-from emergence.errors import require
+from emergence.errors import DamagedError, require
+from emergence.lightning_modules.adapters.adapter import Adapter
 from emergence.lightning_modules.language_model import LanguageModel
 from emergence.lightning_modules.loading import load_weights, save_snapshot
 from emergence.lightning_modules.model import Model
@@ -141,7 +144,9 @@ class Analysis(Callback):
         step = self._step = trainer.global_step
         self._last = self.last_step or trainer.max_steps
         self.schedule.check_length(self._last)
-        self._tokens_per_step = getattr(trainer.datamodule, "tokens_per_step", 0)  # type: ignore[attr-defined]
+        # Under manual optimisation, a batch may take any number of steps.
+        corpus = trainer.datamodule if module.automatic_optimization else None  # type: ignore[attr-defined]
+        self._tokens_per_step = getattr(corpus, "tokens_per_step", 0)
         self._measured_at: dict[str, int] = {}
         self._recorded_at: dict[str, int] = {}
         self.outcome, self.evaluated_step = Outcome(), None
@@ -175,8 +180,11 @@ class Analysis(Callback):
         measured = self._analyse(trainer, since)
         if any(may_save_at(each, self._step) for each in callbacks_of(trainer)):
             self._refresh_monitors(trainer)
-        if self.evaluated_step == self._step and not self.outcome.interrupted:
-            wake_monitors(trainer, [*measured, "train"])
+        if self.evaluated_step == self._step and not self.outcome.signal:
+            analyses = (each for each in callbacks_of(trainer) if isinstance(each, Analysis))
+            wake_monitors(
+                trainer, {name for each in analyses for name in each.metrics} - {*measured}
+            )
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._refresh_monitors(trainer)
@@ -196,9 +204,11 @@ class Analysis(Callback):
         (outcome.out_of_time,) = self.ranks.any(late)
         if not (outcome.interrupted or outcome.out_of_time or outcome.finished):
             self._evaluate(trainer, self._measurements)
-        self._close_folder(
-            "stopped" if outcome.out_of_time and not outcome.finished else "finished"
-        )
+        ended_early = outcome.diverged or outcome.out_of_time
+        self._close_folder(outcome.status if ended_early else "finished")
+
+    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self.ranks.disconnect()
 
     def on_exception(self, trainer: Trainer, module: LightningModule, error: BaseException) -> None:
         self._close_folder("failed" if isinstance(error, Exception) else "stopped")
@@ -218,28 +228,44 @@ class Analysis(Callback):
     def _evaluate(self, trainer: Trainer, names: Iterable[str]) -> None:
         """Take this step's snapshot, and record those of the metrics that are not recorded yet."""
         step, weights = trainer.global_step, full_weights(trainer.strategy, self._network)
+        self.evaluated_step = step
+        self._load(trainer, weights)
+        (self.outcome.diverged,) = self.ranks.any(
+            self._measurements and gives_nan(self._replica, self._stream)
+        )
+        if self.outcome.diverged:
+            # Such a model has no scores. A monitor is told, so that it can stop the trainer.
+            return show_to_monitors(trainer, dict.fromkeys(self.curves, math.nan))
         if self.recording:
             save_snapshot(self.recording.folder.snapshot(step), self._network, weights)
-        self._load(trainer, weights)
         for name in names:
             if self._recorded_at.get(name) != step and not self.outcome.interrupted:
                 log_values(trainer, step, self._measure(trainer, name, step))
                 self._measured_at[name] = self._recorded_at[name] = step
-        self.evaluated_step = step
         self.ranks.wait()
 
     def _catch_up(self, trainer: Trainer, missing: Mapping[int, list[str]]) -> None:
         """Measure earlier snapshots for the metrics that the run folder lacks there."""
         folder = self.ranks.broadcast(self.recording and self.recording.folder)
         for step, names in missing.items():
-            self._load(trainer, load_weights(folder.snapshot(step)))
-            for name in names:
-                if not self.outcome.interrupted:
-                    self._measure(trainer, name, step)
+            with suppress(DamagedError):
+                self._load(trainer, load_weights(folder.snapshot(step)))
+                for name in names:
+                    if not self.outcome.interrupted:
+                        self._measure(trainer, name, step)
+        if self.recording and not self.outcome.interrupted:
+            self.recording.write_off_lost()
 
     def _load(self, trainer: Trainer, weights: Mapping[str, Tensor]) -> None:
-        if self._measurements:
-            self._replica.to(trainer.strategy.root_device).load_state_dict(weights)
+        if not self._measurements:
+            return
+        # A user's module may change more than its weights, such as a temperature that it anneals.
+        if isinstance(self._network, Adapter) and not isinstance(
+            trainer.strategy, DeepSpeedStrategy
+        ):
+            del self._replica
+            self._replica = replicate(self._network)
+        self._replica.to(trainer.strategy.root_device).load_state_dict(weights)
 
     def _measure(self, trainer: Trainer, name: str, step: int | None) -> dict[str, float]:
         """Measure the replica, and record the result at `step` unless that is None.

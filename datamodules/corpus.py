@@ -14,6 +14,7 @@ from lightning.pytorch.callbacks import BatchSizeFinder, GradientAccumulationSch
 from torch import Tensor, distributed
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from emergence.core.lightning_internals import batches_trained
 from emergence.core.monitoring import callbacks_of
 from emergence.core.signals import STOPPING
 from emergence.datamodules.examples import IGNORED
@@ -156,7 +157,9 @@ class _Loader(DataLoader):
             yield from super().__iter__()
             return
         # Each epoch goes on where the last one ended, so that no window is trained on twice.
-        steps.first = trainer.global_step if steps.split == TRAIN else 0
+        if steps.split == TRAIN:
+            automatic = trainer.lightning_module.automatic_optimization
+            steps.first = trainer.global_step if automatic else batches_trained(trainer)
         batch_size, parts = self._layout
         for step in super().__iter__():
             targets = (step["targets"] != IGNORED).sum()

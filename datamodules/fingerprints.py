@@ -1,7 +1,8 @@
 """Fingerprints of what a language generates, which let a run detect edits to the language."""
 
+import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 
 import numpy as np
 
@@ -66,11 +67,12 @@ def plugin_fingerprints(stream: Stream) -> dict[str, str]:
 
 
 def _fresh_copy(language: Language) -> Language:
-    """Copy a language with seed 0, and without any tables that a run has restored."""
-    if not is_dataclass(language):
-        return language
-    seeded = any(item.name == "seed" and item.init for item in fields(language))
-    return replace(language, seed=0) if seeded else replace(language)
+    """Make the language again from its own arguments, but with seed 0."""
+    positional, named = language._arguments
+    bound = inspect.signature(type(language).__init__).bind(None, *positional, **named)
+    if "seed" in bound.signature.parameters:
+        bound.arguments["seed"] = 0
+    return type(language)(*bound.args[1:], **bound.kwargs)
 
 
 def _oracle_fingerprints(stream: Stream) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -33,6 +33,14 @@ class Language(ABC):
 
     context: int
     input_files: ClassVar[tuple[str, ...]] = ()
+
+    _arguments: tuple[tuple, dict[str, Any]]
+
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        language = super().__new__(cls)
+        # A run makes a plug-in again from these, since `__post_init__` may convert its fields.
+        language._arguments = positional, named
+        return language
 
     @property
     @abstractmethod

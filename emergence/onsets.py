@@ -123,6 +123,8 @@ class Stages:
         """Find each stage's onset. It is an evaluated step, and is not interpolated."""
         distances = [curves.get(name, {}) for name in self.scalars]
         steps = sorted(set.intersection(*map(set, distances)))
+        # No oracle is nearest to a model whose predictions are not numbers.
+        steps = [step for step in steps if not any(np.isnan(curve[step]) for curve in distances)]
         if not steps:
             return []
         nearest = np.array([[curve[step] for step in steps] for curve in distances]).argmin(0)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.optim import Adam, AdamW, Optimizer
 
 from emergence.core.lightning_internals import reset_batch_counts
-from emergence.core.monitoring import log_values, monitored_groups, show_to_monitors
+from emergence.core.monitoring import log_values, monitored_groups, never_checks, show_to_monitors
 from emergence.datamodules.corpus import Batch, global_seed
 from emergence.datamodules.counter_rng import make_key
 from emergence.datamodules.examples import IGNORED, Shape
@@ -86,6 +86,7 @@ class LanguageModel(LightningModule):
             take_weights(self.network, init_from)
         if freeze:
             freeze_all_but_head(self.network)
+        self.full_rates: list[float] = []
         self.step_log: dict[str, float] = {}
 
     def config(self) -> dict[str, Any]:
@@ -119,7 +120,8 @@ class LanguageModel(LightningModule):
             # refuses to clip gradients.
             if isinstance(optimizer, Adam) and group["fused"] is None and not group["foreach"]:
                 group["fused"] = True
-        self.full_rates = [g["lr"] * g.get("lr_scale", 1.0) for g in optimizer.param_groups]
+            group["lr"] = group["lr"] * group.get("lr_scale", 1.0)
+        self.full_rates = [group["lr"] for group in optimizer.param_groups]
         return optimizer
 
     def setup(self, stage: str) -> None:
@@ -144,7 +146,19 @@ class LanguageModel(LightningModule):
             f"the {self.schedule} schedule needs to know the last step; give the Trainer max_steps",
         )
         self._steps = int(steps) if bounded else 0
-        self._monitored = "train" in monitored_groups(self.trainer)
+        self._sets_rate = bool(self.warmup) or self.schedule != "constant"
+        require(
+            not self._sets_rate or (self.full_rates and not self.trainer.lr_scheduler_configs),
+            "warmup and schedule would override the learning rate of your own optimiser or "
+            "scheduler; leave them out",
+        )
+        monitored = monitored_groups(self.trainer)
+        require(
+            "val" not in monitored or not never_checks(self.trainer),
+            "a callback monitors val/..., but an endless stream has no epoch after which to "
+            "validate; give the Trainer val_check_interval",
+        )
+        self._monitored = "train" in monitored
         if self.compiles:
             self.network.compile()
 
@@ -152,6 +166,8 @@ class LanguageModel(LightningModule):
         step, trainer = self.global_step, self.trainer
         part = batch_idx % trainer.accumulate_grad_batches
         reseed(make_key("dropout", self.seed, step, part, self.global_rank), self.device)
+        if not self._sets_rate:
+            return
         factor = self.rate_factor(step, self._steps)
         for group, rate in zip(trainer.optimizers[0].param_groups, self.full_rates, strict=True):
             group["lr"] = rate * factor

@@ -133,6 +133,9 @@ class Norm(Metric):
     def prepare(self, stream, model):
         return {"rows": torch.zeros(1)}
 
+    def fit(self, model):
+        return "what neither of the next two takes"
+
     def measure(self, model, inputs):
         return {"norm": model.embedding.norm()[None]}
 

@@ -1,25 +1,21 @@
-"""Work out the identity of a run, from its config or from the objects in a user's Trainer."""
+"""Work out the identity of a run from its config."""
 
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lightning import LightningModule, Trainer
-from torch import Tensor
+from lightning import Trainer
 
 from emergence.callbacks.measuring.metric import Metric
 from emergence.core.classes import (
-    class_path,
     configured_classes,
     default_settings,
-    describe,
     is_shipped,
 )
-from emergence.core.digests import array_digest, content_digest, digest
-from emergence.core.settings import fill_seeds
-from emergence.datamodules.corpus import Corpus, global_seed
+from emergence.core.digests import content_digest, digest
+from emergence.datamodules.corpus import Corpus
 from emergence.datamodules.fingerprints import (
     languages_in,
     plugin_fingerprints,
@@ -30,8 +26,6 @@ from emergence.datamodules.language import Language
 from emergence.datamodules.stream import Stream
 from emergence.errors import UserError
 from emergence.lightning_modules.language_model import LanguageModel
-from emergence.lightning_modules.model import Model
-from emergence.lightning_modules.optimizers import describe_optimizer
 from emergence.run.definition import Definition
 from emergence.run.folder import RunFolder
 from emergence.run.identity import Identity, named_settings, tables_digest
@@ -114,61 +108,3 @@ def define_metrics(identity: Identity, metrics: Mapping[str, Metric]) -> dict[st
         name: Definition.within(identity, name, metric.version, metric.stride)
         for name, metric in metrics.items()
     }
-
-
-def describe_data(stream: Stream) -> dict[str, Any]:
-    """Describe a stream as the `data` group of a config."""
-    data = describe(stream)["init_args"] | {"seed": stream.seed or 0}
-    fill_seeds(data, getattr(stream.language, "seed", None) or 0)
-    return data
-
-
-def identify_objects(
-    trainer: Trainer,
-    network: Model,
-    data: Stream,
-    schedule: Schedule,
-    metrics: Mapping[str, Metric],
-) -> Identity:
-    """The identity of a run in a user's own Trainer, with `data` as its data."""
-    settings: dict[str, Any] = {
-        "max_steps": trainer.max_steps,
-        "precision": None if trainer.precision == "32-true" else trainer.precision,
-        "gradient_clip_val": trainer.gradient_clip_val,
-        "gradient_clip_algorithm": getattr(trainer.gradient_clip_algorithm, "value", None),
-    }
-    if not isinstance(trainer.datamodule, Corpus):  # type: ignore[attr-defined]
-        # Only a Corpus keeps the global batch the same whatever the ranks and the accumulation.
-        settings["batches_per_step"] = trainer.world_size * trainer.accumulate_grad_batches
-    if trainer.max_steps < 0:
-        settings["max_epochs"] = trainer.max_epochs
-    config = {
-        "seed_everything": global_seed() or 0,
-        "data": describe_data(data),
-        "model": _describe_model(trainer, trainer.lightning_module, network),
-        "analysis": asdict(schedule),
-        "trainer": settings,
-        "metrics": describe(metrics),
-    }
-    return identify(config, data)
-
-
-def _describe_model(trainer: Trainer, module: LightningModule, network: Model) -> dict[str, Any]:
-    if isinstance(module, LanguageModel):
-        return module.config()
-    # DeepSpeed wraps an optimiser, and keeps it under this name.
-    optimizers = [getattr(each, "optimizer", each) for each in trainer.optimizers]
-    return {
-        "module": class_path(type(module)),
-        "hparams": describe(module.hparams),
-        "network": network.description(),
-        "optimizer": describe_optimizer(optimizers[0]) if optimizers else None,
-        "schedulers": [class_path(type(each.scheduler)) for each in trainer.lr_scheduler_configs],
-        "seed": global_seed() or 0,
-    }
-
-
-def with_first_weights(identity: Identity, weights: Mapping[str, Tensor]) -> Identity:
-    """Add a fingerprint of the initial weights, for when no recorded seed determines them."""
-    fingerprint = array_digest(weight.float().cpu().numpy() for weight in weights.values())
-    return replace(identity, samples={**identity.samples, "the first weights": fingerprint})

@@ -1,6 +1,7 @@
 """Run a metric on a model in fixed chunks, so that the number of ranks cannot affect the result."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -106,11 +107,13 @@ class Measurement:
         part = slice(chunk * self.metric.chunk, (chunk + 1) * self.metric.chunk)
         with _isolated(model, 1, chunk):
             inputs = {name: rows[part].to(model.device) for name, rows in self._inputs.items()}
-            rows = self.metric.measure(model, inputs, *fitted)
+            rows = self.metric.measure(model, inputs, *fitted[: _room(self.metric.measure, 2)])
             # A copy, since a view would keep its whole activation alive.
             return {name: tensor.to("cpu", copy=True) for name, tensor in rows.items()}
 
     def _summarize(self, chunks: list[Rows], fitted: tuple[Any, ...]) -> Summary:
+        fitted = fitted[: _room(self.metric.summarize, 1)]
+
         def score(rows: Mapping[str, Tensor]) -> Mapping[str, float]:
             return self.metric.scores(rows, *fitted)
 
@@ -131,6 +134,11 @@ class Measurement:
                 )
         summary.errors = {name: error for name, error in errors.items() if np.isfinite(error)}
         return summary
+
+
+def _room(method: Callable, fixed: int) -> int:
+    """How many arguments a method takes beyond its fixed ones. It need not take what was fitted."""
+    return len(inspect.signature(method).parameters) - fixed
 
 
 def evaluate(metric: Metric, stream: Stream, model: Model) -> Summary:

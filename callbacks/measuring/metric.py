@@ -53,9 +53,9 @@ class Metric(ABC):
     def fit(self, model: Model) -> Any:  # noqa: B027
         """Learn from this step's model, such as by fitting a probe, and return the result.
 
-        Unless the result is None, `measure`, `summarize` and `scores` get it as a last argument.
-        Keep nothing on `self`: one metric may serve several models, and a resumed run does not
-        repeat the earlier calls.
+        Unless the result is None, `measure`, `summarize` and `scores` may take it as a last
+        argument. Keep nothing on `self`: one metric may serve several models, and a resumed run
+        does not repeat the earlier calls.
         """
 
     @abstractmethod

@@ -7,12 +7,12 @@ import numpy as np
 from lightning import Trainer
 from torch import Tensor
 
-from emergence.callbacks.measuring.identifying import (
-    define_metrics,
+from emergence.callbacks.measuring.describing import (
     identify_objects,
     with_first_weights,
-    with_first_windows,
+    with_initial_state_of,
 )
+from emergence.callbacks.measuring.identifying import define_metrics, with_first_windows
 from emergence.callbacks.measuring.metric import Metric
 from emergence.datamodules.statistics import measure_language
 from emergence.datamodules.stream import Stream
@@ -90,6 +90,8 @@ class Recording(ExitStack):
             identity = with_first_weights(identity, weights)
         self.lock()
         if self.folder.exists():
+            if step:
+                identity = with_initial_state_of(self.folder.identity(), identity)
             remedy = "give trainer.fit its last checkpoint as ckpt_path, or choose another run_dir"
             check_nothing_is_erased(self.folder, step, remedy)
             record = self.folder.record()
@@ -127,6 +129,15 @@ class Recording(ExitStack):
         if step == 0:
             self._log_start(self._stream, rules)
         return {at: names for at, names in missing.items() if names}
+
+    def write_off_lost(self) -> None:
+        """Give up the lost measurements of our own metrics, once all that can be is made again."""
+        for name, steps in measurements.find_lost(self.folder).items():
+            if name in self.definitions:
+                measurements.write_off(self.folder, name, steps)
+                print(
+                    f"{name} has a gap at step {', '.join(map(str, steps))}: no snapshot is left."
+                )
 
     def _log_start(self, stream: Stream, rules: list[Mechanism | Stages]) -> None:
         """Log what is known before training: the config, and the language's statistics."""

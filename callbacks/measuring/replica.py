@@ -1,13 +1,15 @@
 """Find the data and the model that an analysis measures, and copy the model."""
 
-import copy
-
+import numpy as np
+import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.strategies import FSDPStrategy, ModelParallelStrategy
 
 from emergence.datamodules.stream import Stream
 from emergence.errors import UserError, require
-from emergence.lightning_modules.model import Model
+from emergence.lightning_modules.adapters.copying import copy_module
+from emergence.lightning_modules.inputs import Inputs
+from emergence.lightning_modules.model import Model, seeded
 
 
 def find_data(trainer: Trainer, given: Stream | None) -> Stream:
@@ -46,4 +48,11 @@ def find_network(trainer: Trainer, module: LightningModule, given: Model | None)
 
 def replicate(network: Model) -> Model:
     """Make a float32 copy in eval mode, which metrics can use without affecting training."""
-    return copy.deepcopy(network).float().eval().requires_grad_(False)
+    return copy_module(network).float().eval().requires_grad_(False)
+
+
+def gives_nan(model: Model, stream: Stream) -> bool:
+    """Whether a model's logits on a held-out window are NaN, which finite weights can give too."""
+    inputs = Inputs.from_examples(stream.examples("validation", np.arange(1)))
+    with torch.no_grad(), seeded(0, model.device):
+        return bool(model(inputs.to(model.device)).isnan().any())

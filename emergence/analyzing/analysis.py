@@ -79,15 +79,22 @@ def _backlogs(subject: Subject, request: Request, options: Namespace) -> Iterato
         )
     yield backlog
     for name, steps in _lost_steps(folder).items():
-        definition = folder.definitions().get(name)
-        if definition and (possible := set(steps) & set(subject.steps) - set(backlog.failures)):
-            yield Backlog(
-                subject, requests.for_definition(folder, definition, options.trust), possible
-            )
+        # The code of a metric's earlier version is gone.
+        possible = (
+            set(steps) & set(subject.steps) - set(backlog.failures) if "@" not in name else ()
+        )
+        if possible:
+            again = requests.for_definition(folder, folder.definitions()[name], options.trust)
+            yield Backlog(subject, again, possible)
+    for name, steps in _lost_steps(folder).items():
+        measurements.write_off(folder, name, steps)
+        print(
+            f"{name} cannot be measured again at step {', '.join(map(str, steps))}, and has a gap."
+        )
 
 
 def _lost_steps(folder: RunFolder) -> dict[str, list[int]]:
-    return measurements.lost_steps(folder, folder.measured_steps(), folder.table.rows())
+    return measurements.find_lost(folder) if folder.exists() else {}
 
 
 def choose_device(name: str | None) -> torch.device:

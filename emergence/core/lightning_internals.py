@@ -30,6 +30,11 @@ def reset_batch_counts(checkpoint: dict[str, Any]) -> None:
             counts.update(dict.fromkeys(counts, 0))
 
 
+def batches_trained(trainer: Trainer) -> int:
+    """The number of batches that this rank has trained on, including those before a checkpoint."""
+    return trainer.fit_loop.epoch_loop.batch_progress.total.processed  # type: ignore[attr-defined]
+
+
 def may_save_at(callback: Callback, step: int) -> bool:
     """Whether this is a `ModelCheckpoint` that may save right after this optimiser step."""
     every = getattr(callback, "_every_n_train_steps", 0)

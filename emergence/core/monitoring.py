@@ -28,16 +28,21 @@ def monitored_groups(trainer: Trainer) -> set[str]:
     return set(map(_monitored_group, [*callbacks_of(trainer), *trainer.lr_scheduler_configs]))
 
 
-def wake_monitors(trainer: Trainer, groups: Collection[str]) -> None:
-    """Let the callbacks that monitor these groups check now, if Lightning never would.
+def never_checks(trainer: Trainer) -> bool:
+    """Whether Lightning would let monitors check only when training ends.
 
-    Lightning runs their checks after an epoch or a validation loop. An endless stream has no
-    epochs, and has no validation loop unless `val_check_interval` is set.
+    It runs their checks after an epoch or a validation loop. An endless stream has no epochs, and
+    has no validation loop unless `val_check_interval` is set.
     """
-    if trainer.num_training_batches == trainer.val_check_batch == math.inf:
-        for each in callbacks_of(trainer):
-            if isinstance(each, EarlyStopping | Checkpoint) and _monitored_group(each) in groups:
-                each.on_train_epoch_end(trainer, trainer.lightning_module)
+    return trainer.num_training_batches == trainer.val_check_batch == math.inf
+
+
+def wake_monitors(trainer: Trainer, stale_groups: Collection[str]) -> None:
+    """Let monitors check now if Lightning never would, except those of groups that are stale."""
+    for each in callbacks_of(trainer) if never_checks(trainer) else ():
+        watching = isinstance(each, EarlyStopping | Checkpoint) and _monitored_group(each)
+        if watching and watching not in stale_groups:
+            each.on_train_epoch_end(trainer, trainer.lightning_module)
 
 
 def show_to_monitors(trainer: Trainer, values: Mapping[str, float]) -> None:

@@ -31,6 +31,12 @@ class Ranks:
             self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
             self._group = distributed.new_group(backend="gloo", timeout=PATIENCE)
 
+    def disconnect(self) -> None:
+        """End the group's threads, which can abort the process if they outlive the interpreter."""
+        if self._group is not None and distributed.is_initialized():
+            distributed.destroy_process_group(self._group)
+        self.rank, self.count, self._group = 0, 1, None
+
     def any(self, *flags: object) -> list[bool]:
         """For each flag, whether it is true on any rank."""
         if self._group is None:

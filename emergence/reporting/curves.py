@@ -39,7 +39,14 @@ class Band:
     @classmethod
     def of(cls, condition: Condition, score: str, subtract_null: bool = False) -> "Band":
         """Summarise the score at each step, over the runs that measured it there."""
-        curves = [run.curves.get(score, {}) for run in condition.runs]
+        curves: list[Mapping[int, float]] = [
+            {
+                step: value
+                for step, value in run.curves.get(score, {}).items()
+                if not np.isnan(value)
+            }
+            for run in condition.runs
+        ]
         nulls = [run.curves.get(f"{score}/null", {}) for run in condition.runs]
         if subtract_null:
             curves = [

@@ -3,8 +3,9 @@
 import errno
 import json
 import os
+import re
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import cache
@@ -188,10 +189,12 @@ class RunFolder:
         """The path of a metric's arrays. This file is written last, and marks the step as done."""
         return step_path(self.path / "metrics" / metric, step, ".npz")
 
-    def measured_steps(self) -> dict[str, list[int]]:
-        """The steps at which each metric is marked as done."""
-        folders = sorted((self.path / "metrics").glob("[A-Za-z]*/"))
-        return {each.name: saved_steps(each, ".npz") for each in folders if " " not in each.name}
+    def measured_steps(self, metrics: Iterable[str] | None = None) -> dict[str, list[int]]:
+        """The steps at which each of the run's metrics is marked as done."""
+        # Only names that the run defines count, and none that could lead out of the folder.
+        names = self.definitions() if metrics is None else metrics
+        safe = (name for name in names if re.fullmatch(r"\w+(@\d+)?", name))
+        return {name: saved_steps(self.path / "metrics" / name, ".npz") for name in safe}
 
     @contextmanager
     def locked(self, training: bool = True) -> Iterator[None]:

@@ -7,7 +7,7 @@ setting's default must be what the code did before, or else a migration must fil
 import copy
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -149,6 +149,15 @@ class Identity:
             for name, value in (new.plugins | new.samples).items()
             if fingerprints.get(name, value) != value
         ]
+
+    def with_records_of(self, earlier: "Identity") -> "Identity":
+        """This identity, with what only an earlier one of the same experiment has recorded."""
+        return replace(
+            self,
+            contents=earlier.contents | self.contents,
+            plugins=earlier.plugins | self.plugins,
+            samples=earlier.samples | self.samples,
+        )
 
     def same_as(self, other: "Identity") -> bool:
         """Whether the two are the same experiment. It returns quickly if they are not."""

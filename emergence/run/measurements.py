@@ -3,10 +3,13 @@
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import cache
 
-from emergence.core.arrays import load_arrays
+import numpy as np
+
+from emergence.core.arrays import load_arrays, save_arrays
 from emergence.core.atomic import PARTIAL
 from emergence.errors import DamagedError, require
 from emergence.onsets import Mechanism, Stages
@@ -18,6 +21,9 @@ from emergence.run.table import RESERVED_NAMES, Row
 
 ROW_COUNT = "__rows__"
 """In a measurement's npz file, the number of rows that it has in `metrics.csv`."""
+
+WRITTEN_OFF = -1
+"""The row count of a measurement whose rows are lost and whose snapshot is too."""
 
 
 def check_names(folder: RunFolder, wanted: Mapping[str, Definition]) -> None:
@@ -54,8 +60,10 @@ def define(
             _rename(folder, name, old_name)
             kept[old_name] = kept[name]
             kept_rules = [rule for rule in kept_rules if not rule.scalars[0].startswith(f"{name}/")]
+        identity = definition.identity.with_records_of(kept.get(name, definition).identity)
+        kept[name] = replace(definition, identity=identity)
     folder.update(
-        metrics={name: each.to_record() for name, each in {**kept, **wanted}.items()},
+        metrics={name: each.to_record() for name, each in kept.items()},
         onsets=[asdict(rule) for rule in dict.fromkeys(kept_rules + rules)],
     )
 
@@ -76,7 +84,10 @@ def _rename(folder: RunFolder, old: str, new: str) -> None:
 
 
 def lost_steps(
-    folder: RunFolder, measured: Mapping[str, list[int]], rows: Iterable[Row]
+    folder: RunFolder,
+    measured: Mapping[str, list[int]],
+    rows: Iterable[Row],
+    with_written_off: bool = False,
 ) -> dict[str, list[int]]:
     """The measurements that are marked as done, but lack some or all rows in `metrics.csv`.
 
@@ -84,6 +95,7 @@ def lost_steps(
         folder: The run.
         measured: `folder.measured_steps()`, read before the rows, since the run may be live.
         rows: All rows of `metrics.csv`, in order.
+        with_written_off: Also list those that `write_off` gave up, whose snapshot may be back.
     """
     counts: dict[str, Counter[int]] = defaultdict(Counter)
     last = None
@@ -96,31 +108,44 @@ def lost_steps(
         for step in steps:
             if own[step] == most and (name, step) != last:
                 continue
-            # Format 1 stored no row count. Only the last measurement in the file can be partly cut
-            # off.
+            # Format 1 stored no row count. Only the file's last measurement can be partly cut off.
             others = (count for other, count in own.items() if other != step)
             expected = min(others, default=1) if (name, step) == last else 1
             try:
                 marked = load_arrays(folder.arrays(name, step), [ROW_COUNT])
             except DamagedError:
                 marked = {}
-            if own[step] < marked.get(ROW_COUNT, expected):
+            expected = int(marked.get(ROW_COUNT, expected))
+            if own[step] < expected or (with_written_off and expected == WRITTEN_OFF):
                 lost[name].append(step)
     return dict(lost)
 
 
+def find_lost(folder: RunFolder) -> dict[str, list[int]]:
+    """The `lost_steps` of a folder."""
+    return lost_steps(folder, folder.measured_steps(), folder.table.rows())
+
+
+def write_off(folder: RunFolder, name: str, steps: Collection[int]) -> None:
+    """Accept that a metric's lost rows cannot be made again, so that the rest can be read."""
+    folder.table.keep(lambda row: row.metric != name or row.step not in steps)
+    for path in (folder.arrays(name, step) for step in steps):
+        arrays = {}
+        with suppress(DamagedError):
+            arrays = load_arrays(path)
+        save_arrays(path, arrays | {ROW_COUNT: np.array(WRITTEN_OFF)})
+
+
 def done_steps(folder: RunFolder, wanted: Mapping[str, Definition]) -> dict[str, set[int]]:
     """The steps at which the folder has each metric's values, in full and in the wanted version."""
-    if not folder.exists():
-        return {name: set() for name in wanted}
-    measured, kept = folder.measured_steps(), folder.definitions()
-    lost = lost_steps(folder, measured, folder.table.rows())
-    return {
-        name: set(measured.get(name, ())) - set(lost.get(name, ()))
-        if kept.get(name, definition).version == definition.version
-        else set()
-        for name, definition in wanted.items()
-    }
+    done: dict[str, set[int]] = {name: set() for name in wanted}
+    if folder.exists():
+        kept = folder.definitions()
+        current = [n for n in wanted if n in kept and kept[n].version == wanted[n].version]
+        measured = folder.measured_steps(current)
+        lost = lost_steps(folder, measured, folder.table.rows(), with_written_off=True)
+        done |= {name: set(steps) - set(lost.get(name, ())) for name, steps in measured.items()}
+    return done
 
 
 def cut_table_error(folder: RunFolder) -> DamagedError:

@@ -45,7 +45,8 @@ class Run:
 
 def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Run:
     """Read a run, with the curves that have an onset and those of `scores`; None keeps all."""
-    record, rules, measured = folder.record(), folder.onset_rules(), folder.measured_steps()
+    record, rules, definitions = folder.record(), folder.onset_rules(), folder.definitions()
+    measured = folder.measured_steps(definitions)
     rows = list(folder.table.rows())
     timed = {score for rule in rules for score in rule.scalars}
     wanted = {score + suffix for score in timed | set(scores or ()) for suffix in ("", NULL)}
@@ -63,7 +64,7 @@ def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Ru
         name,
         record["status"],
         folder.identity(),
-        folder.definitions(),
+        definitions,
         "source" in record,
         last.step if last else 0,
         last.tokens // last.step if last and last.step else 0,

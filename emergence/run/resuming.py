@@ -12,7 +12,6 @@ from emergence.run.identity import LENGTHS, MAX_STEPS, Identity, same_path, summ
 
 MAX_IDLE_STARTS = 5
 INIT_FROM = "model.init_from"
-FINGERPRINTS = ("contents", "plugins", "samples")
 
 
 def is_finished(folder: RunFolder, config: dict[str, Any]) -> bool:
@@ -33,10 +32,14 @@ def check_same_experiment(folder: RunFolder, new: Identity) -> Identity:
         not {"published", "source"} & record.keys(),
         f"{folder.path} holds the results of emergence analyze; choose another --run_dir",
     )
-    # The initial weights were read at the start, and their source run may have trained further
-    # since, so its digest is not compared.
-    if same_path(kept.settings.get(INIT_FROM), new.settings.get(INIT_FROM)) and record["step"]:
-        new = replace(new, contents={n: c for n, c in new.contents.items() if n != INIT_FROM})
+    # The initial weights were read at the start, and their source run may have trained further.
+    begun = record["step"] or folder.checkpoints.steps()
+    if (
+        begun
+        and INIT_FROM in kept.contents
+        and same_path(*(each.settings.get(INIT_FROM) for each in (kept, new)))
+    ):
+        new = replace(new, contents=new.contents | {INIT_FROM: kept.contents[INIT_FROM]})
     old_end, end = (each.config["trainer"]["max_steps"] for each in (kept, new))
     # We cannot see the learning-rate schedule of a user's own module, so they may change its
     # length.
@@ -49,8 +52,7 @@ def check_same_experiment(folder: RunFolder, new: Identity) -> Identity:
         f"{folder.path} holds another experiment ({summarise(differences)}); "
         "undo the change, or choose another --run_dir",
     )
-    known = {name: getattr(kept, name) | getattr(new, name) for name in FINGERPRINTS}
-    return replace(new, **known)
+    return new.with_records_of(kept)
 
 
 def _edits_in_format_1(folder: RunFolder, kept: Identity) -> list[str]:

@@ -10,12 +10,13 @@ from typing import Any, Literal
 from emergence.core.atomic import write_text
 from emergence.core.digests import stamp
 from emergence.core.locks import is_locked, locked
-from emergence.errors import UserError, require
+from emergence.errors import DamagedError, UserError, require
 from emergence.run.folder import RunFolder
+from emergence.run.reading import read_run
 from emergence.run.resuming import is_finished
 from emergence.sweeping.cells import Cell
 
-State = Literal["done", "running", "queued", "stopped", "failed", "changed", "missing"]
+State = Literal["done", "running", "queued", "stopped", "failed", "damaged", "changed", "missing"]
 
 
 @dataclass
@@ -102,6 +103,16 @@ class SweepFolder:
         """Lock this run against other sweeps. It raises `LockedError` if one holds the lock."""
         return locked(self.work / f"{name}.lock", patience=0)
 
+    def damage(self, name: str) -> str | None:
+        """What is wrong with a finished or unreadable run, if anything is."""
+        run = self.run(name)
+        try:
+            if run.exists() and run.record()["status"] == "finished":
+                read_run(run, name, ())
+        except DamagedError as error:
+            return str(error)
+        return None
+
     def state(self, cell: Cell, entry: Entry | None, queue: set[str]) -> State:
         """Find a cell's state. A run that is marked as running but holds no lock was killed.
 
@@ -114,6 +125,8 @@ class SweepFolder:
         run = self.run(name)
         if is_locked(self.work / f"{name}.lock") or is_locked(run.path / ".lock"):
             return "running"
+        if self.damage(name):
+            return "damaged"
         record = run.record() if run.exists() else {}
         if record.get("status") == "finished":
             if not entry or not entry.is_current(cell):

@@ -44,6 +44,8 @@ def status_table(
         run, log, note = folder.run(place), folder.log(place), ""
         if state == "changed":
             note = "finished, but its settings or files have been edited since"
+        elif state == "damaged":
+            note = folder.damage(place) or ""
         elif state == "done":
             note = f"step {run.record()['step']:,}"
         elif run.exists():

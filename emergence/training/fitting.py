@@ -13,7 +13,7 @@ from emergence.callbacks.measuring.recording import Recording
 from emergence.config.arguments import as_arguments
 from emergence.core import signals
 from emergence.core.disk import explaining_full_disk
-from emergence.errors import UserError
+from emergence.errors import DamagedError, UserError
 from emergence.run.folder import RunFolder
 from emergence.run.onset_table import onset_table
 from emergence.run.outcome import Outcome
@@ -112,7 +112,10 @@ def _report_outcome(run: PreparedRun, outcome: Outcome) -> None:
             f"and {kept}; lower the learning rate, or set trainer.gradient_clip_val"
         )
     if outcome.finished:
-        print(onset_table(run.folder), flush=True)
+        try:
+            print(onset_table(run.folder), flush=True)
+        except DamagedError as error:  # Training has succeeded all the same.
+            print(f"The run is finished, but {error}", flush=True)
         return
     print(f"Saved at step {step:,}. To resume, add: --run_dir {run.folder.path}", flush=True)
     if outcome.signal == signal.SIGUSR1 and REQUEUE_MARKER in os.environ:

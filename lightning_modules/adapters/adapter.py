@@ -1,10 +1,9 @@
 """Wrap any module that maps token ids to logits as a model that metrics can measure."""
 
-import copy
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from emergence.core.digests import digest
 from emergence.datamodules.examples import Shape
 from emergence.errors import UserError, require
+from emergence.lightning_modules.adapters.copying import copy_module
 from emergence.lightning_modules.adapters.hooks import find_places, submodule
 from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import FinalNorm, Model, seeded
@@ -60,6 +60,7 @@ class Adapter(Model):
         super().__init__()
         require(isinstance(module, nn.Module), "Adapter takes a torch.nn.Module first")
         require(isinstance(shape, Shape), "Adapter takes the data's shape second: data.shape")
+        module = getattr(module, "_orig_mod", module)  # what torch.compile has wrapped
         self.module, self.shape, self._make_untrained = module, shape, untrained
         self._unembedding, self._final_norm = unembedding, final_norm
         self._places = find_places(module, sites or {})
@@ -86,7 +87,10 @@ class Adapter(Model):
         return super().run(tokens, *arguments, **options)
 
     def _logits(self, tokens: Tensor) -> Tensor:
-        output = self.module(tokens)
+        # Compiled code would not call the hooks, and would be compiled anew for each metric.
+        training_compiled = torch.compiler.is_compiling()
+        with nullcontext() if training_compiled else torch.compiler.set_stance("force_eager"):
+            output = self.module(tokens)
         logits = getattr(
             output, "logits", output[0] if isinstance(output, tuple | list) else output
         )
@@ -278,7 +282,7 @@ class Adapter(Model):
         )
 
     def untrained(self, seed: int = 0) -> Self:
-        fresh = copy.deepcopy(self)
+        fresh = copy_module(self)
         with seeded(seed), torch.no_grad():
             if self._make_untrained is not None:
                 fresh.module = self._make_untrained()

@@ -73,15 +73,23 @@ class Place:
         return target.register_forward_hook(lambda _, __, outputs: replaced(outputs, output))
 
 
+def _exists(module: nn.Module, path: str) -> bool:
+    try:
+        module.get_submodule(path)
+    except AttributeError:
+        return False
+    return True
+
+
 def find_places(module: nn.Module, sites: Mapping[str, Any]) -> dict[tuple[str, int], Place]:
     """Each site's place in each layer, in the order in which a pass reaches them."""
-    names, places = {name for name, _ in module.named_modules(remove_duplicate=False)}, {}
+    places = {}
     for site, given in sites.items():
         require(site in SITES, f"{site!r} is not a site; the sites are {', '.join(SITES)}")
         texts = [given] if isinstance(given, str) else list(given)
         if isinstance(given, str) and "{layer}" in given:
             layers = takewhile(
-                lambda text: Place.parse(text).path in names,
+                lambda text: _exists(module, Place.parse(text).path),
                 (given.replace("{layer}", str(layer)) for layer in count()),
             )
             texts = list(layers) or [given.replace("{layer}", "0")]

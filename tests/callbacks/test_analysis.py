@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import lightning as L
@@ -17,6 +18,7 @@ from lightning.pytorch.callbacks import (
 )
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from pandas.testing import assert_frame_equal
+from torch.nn.utils import prune
 from torch.utils.data import DataLoader
 
 from emergence import read_metrics, read_onsets
@@ -268,6 +270,128 @@ def test_what_it_cannot_find_is_named():
         LanguageModel(data.shape, mine.net)
     with pytest.raises(UserError, match="not causal"):
         trainer().fit(LanguageModel(data.shape, Transformer(data.shape, causal=False)), data)
+
+
+class Custom(own_gpt.Training):
+    """Settings that are in no hparams, and a second optimiser under manual optimisation."""
+
+    def __init__(self, decay=0.0, second_rate=None, gamma=1.0, temperature=1.0):
+        super().__init__(21, 24)
+        self._hparams.clear()
+        self._given, self.temperature, self.seen = (decay, second_rate, gamma), temperature, []
+        self.automatic_optimization = second_rate is None
+
+    def training_step(self, batch):
+        self.seen.append(batch["inputs"])
+        loss = super().training_step(batch) / self.temperature
+        self.log("own_loss", loss)
+        if self.automatic_optimization:
+            return loss
+        self.manual_backward(loss)
+        for optimizer in self.optimizers():
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def configure_optimizers(self):
+        (decay, second_rate, gamma), (*rest, last) = self._given, self.parameters()
+        optimizers = [torch.optim.AdamW([{"params": rest, "weight_decay": decay}])]
+        optimizers += [torch.optim.SGD([last], second_rate)] if second_rate else []
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizers[0], 1, gamma)
+        return optimizers, [{"scheduler": scheduler, "interval": "step"}]
+
+
+def train_custom(mine, folder=None, *callbacks, ckpt_path=None, **options):
+    data = corpus()
+    model, schedule = Adapter(mine.net, data.shape), Schedule(1, figures=False)
+    ours = Analysis({"validation": Validation(4)}, model=model, schedule=schedule, run_dir=folder)
+    fitted = trainer(ours, *callbacks, **options)
+    fitted.fit(mine, data, ckpt_path=ckpt_path)
+    return fitted, ours
+
+
+def test_settings_of_groups_schedulers_and_attributes_tell_own_experiments_apart(home):
+    settings = [{}, {}, {"decay": 1.0}, {"gamma": 0.5}, {"temperature": 2.0}]
+    for seed, given in enumerate([*settings, {"second_rate": 0.1}, {"second_rate": 0.2}]):
+        L.seed_everything(seed)
+        fitted, _ = train_custom(Custom(**given), f"runs/{seed}", max_steps=2)
+        fitted.save_checkpoint(f"{seed}.ckpt")
+    L.seed_everything(3)
+    train_custom(Custom(gamma=0.5), "runs/3", ckpt_path="3.ckpt", max_steps=4)
+    report.main(["runs"])
+    sizes = [int(row["runs"]) for row in report_table(home / "runs", "conditions")]
+    assert sorted(sizes) == [1, 1, 1, 1, 1, 2]
+
+
+def test_with_two_optimisers_no_batch_is_skipped_and_no_token_count_is_made_up():
+    whole, first, rest = (Custom(second_rate=0.1) for _ in range(3))
+    _, ours = train_custom(whole, max_steps=8)
+    train_custom(first, max_steps=4)[0].save_checkpoint("half.ckpt")
+    train_custom(rest, ckpt_path="half.ckpt", max_steps=8)
+    assert torch.equal(torch.cat(first.seen + rest.seen), torch.cat(whole.seen))
+    assert ours.values().tokens.isna().all()
+
+
+def test_a_monitor_of_the_users_own_loss_checks_too_and_one_that_never_could_is_refused():
+    stop = EarlyStopping("own_loss", min_delta=10, patience=1)
+    assert train_custom(Custom(), None, stop, max_steps=50)[0].global_step == 10
+    data = corpus()
+    with pytest.raises(UserError, match="give the Trainer val_check_interval"):
+        trainer(ModelCheckpoint(monitor="val/loss")).fit(module(data), data)
+
+
+class Tempered(own_gpt.Gpt):
+    temperature = 1.0
+
+    def forward(self, tokens):
+        self.kept = [super().forward(tokens)]
+        return torch.dropout(self.kept[0], 0.5, self.training) / self.temperature
+
+
+@pytest.mark.parametrize("change", ["annealed", "pruned", "compiled forward", "compiled"])
+def test_what_is_measured_is_the_module_as_it_now_is(change):
+    data, mine, callbacks = corpus(), own_gpt.Training(21, 24), []
+    net = mine.net = Tempered(21, 24)
+    if change == "annealed":
+        callbacks = [LambdaCallback(on_train_batch_start=lambda *_: setattr(net, "temperature", 9))]
+    elif change == "pruned":
+        callbacks = [
+            LambdaCallback(
+                on_train_epoch_start=lambda *_: prune.l1_unstructured(net.head, "weight", 0.5)
+            )
+        ]
+    elif change == "compiled":
+        mine.net = torch.compile(net, backend="eager")
+    else:
+        net.forward = torch.compile(net.forward, backend="eager")
+    model = Adapter(mine.net, data.shape, own_gpt.SITES)
+    ours = analysis(model=model)
+    trainer(*callbacks, ours, max_steps=2).fit(mine, data)
+    assert model.layers == 2
+    assert ours.curves["validation/loss"][2] == pytest.approx(loss_of(model, data))
+
+
+def test_a_diverged_run_is_marked_stops_a_monitor_and_can_be_reported(home):
+    data, ours = corpus(), Analysis({"oracle": Oracle(8)}, run_dir="runs/a")
+    model = LanguageModel(data.shape, optimizer=partial(torch.optim.SGD, lr=1e9))
+    fitted = trainer(ours, EarlyStopping("oracle/loss", patience=99))
+    fitted.fit(model, data)
+    assert fitted.global_step < 12
+    assert RunFolder("runs/a").record()["status"] == "diverged"
+    assert ours.values().value.notna().all()
+    report.main(["runs"])
+
+
+def test_a_subclass_may_bring_its_own_optimiser_but_no_rate_is_silently_overridden():
+    class Own(LanguageModel):
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.123)
+
+    data = corpus()
+    fitted = trainer(analysis(), max_steps=2)
+    fitted.fit(Own(data.shape), data)
+    assert fitted.callback_metrics["train/learning_rate"] == pytest.approx(0.123)
+    with pytest.raises(UserError, match="would override the learning rate"):
+        trainer().fit(Own(data.shape, warmup=3), data)
 
 
 SCRIPT = """

@@ -201,6 +201,16 @@ def test_a_runs_own_config_may_extend_it_but_not_change_its_rate(home):
     assert RunFolder("runs/finished").record()["step"] == 14
 
 
+def test_a_run_that_began_from_a_relative_path_extends_and_pools(home):
+    for name in ("finished", "extended"):
+        edit(home / f"runs/{name}/config.yaml", "init_from: null", "init_from: runs/zero2")
+        shutil.rmtree(f"runs/{name}/tensorboard")
+    longer = ["--model.init_from=runs/zero2", "--trainer.max_steps=14"]
+    fit.main([*TINY, *longer, "--run_dir=runs/finished"])
+    table = read_onsets("runs")
+    assert set(table[table.init_from == "zero2"].run) == {"finished", "extended"}
+
+
 @pytest.mark.parametrize("kept", [0, 30, 600])
 def test_a_cut_config_is_named(home, kept):
     os.truncate("runs/finished/config.yaml", kept)

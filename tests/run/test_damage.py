@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from emergence.datamodules import Stream, Text
 from emergence.errors import UserError
 from emergence.lightning_modules import load_model
 from emergence.run.folder import RunFolder
+from tests.commands.test_sweep import sweep
 from tests.runs import assert_identical, fit, read_only, report_table
 from tests.tiny_hub import save_tokenizer
 
@@ -110,6 +112,7 @@ def test_stray_files_are_ignored_and_left_alone(run, unbroken):
         "snapshots/step-final.safetensors",
         "metrics/induction/step-00000010 (1).npz",
         "metrics/induction copy/step-00000010.npz",
+        "metrics/validation_old/step-00000020.npz",
         "metrics/.DS_Store",
         "checkpoints/step-00000012 copy 2/state.ckpt",
         "checkpoints/step-best1",
@@ -227,3 +230,31 @@ def test_a_full_disk_ends_with_the_folder_and_the_way_to_resume(run, unbroken, m
         ):
             fit(run.path, *LONGER)
     assert_identical(fit(run.path, *LONGER), unbroken)
+
+
+@pytest.mark.parametrize("damage", [cut, Path.unlink])
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_lost_measurement_with_no_snapshot_leaves_a_gap_and_blocks_nothing(
+    run, home, damage, resume
+):
+    shutil.copy(run.snapshot(1), "backup")
+    damage(run.snapshot(1))
+    run.table.path.unlink()
+    with suppress(UserError):
+        fit(run.path, *LONGER) if resume else analyze.main(["runs/a"])
+    assert run.record()["step"] == (20 if resume else 12)
+    report.main(["runs"])
+    assert 1 not in run.table.curves()["validation/loss"]
+    shutil.copy("backup", run.snapshot(1))
+    analyze.main(["runs/a"])
+    assert sorted(run.table.curves()["validation/loss"]) == run.snapshot_steps()
+
+
+def test_a_sweeps_status_names_each_damaged_run(trained, home):
+    for seed in range(2):
+        shutil.copytree(trained.path, home / f"runs/seed={seed}")
+    (home / "runs/seed=0/run.json").write_text("{")
+    (home / "runs/seed=1/metrics.csv").unlink()
+    shown = sweep(home, "--status", seeds=3)[1]
+    assert "2 damaged, 1 missing" in shown
+    assert "run.json is damaged" in shown and "metrics.csv has been cut or deleted" in shown

@@ -32,7 +32,11 @@ class Coins(Language):
     context: int = 8
     file: str | None = None
     seed: int | None = None
+    words: str = "converted on arrival"
     vocabulary = ("tails", "heads")
+
+    def __post_init__(self):
+        self.words = self.words.split()
 
     def build(self):
         return {"bias": np.random.default_rng(self.seed).uniform(0.2, 0.8, 1)}
@@ -115,6 +119,8 @@ def test_a_run_goes_on_without_its_file_but_not_under_a_mistyped_name(home):
     with pytest.raises(UserError, match="no such file"):
         fit(home / "new", *on_grammar("g.pcfg"))
     assert_identical(fit(home / "run", *on_grammar("g.pcfg"), LONGER), whole)
+    (home / "moved.pcfg").write_text(GRAMMAR)
+    fit(home / "run", *on_grammar("moved.pcfg"), "--trainer.max_steps=15")
 
 
 def test_a_runs_own_config_extends_it_and_cannot_change_its_rate(home, capsys):
