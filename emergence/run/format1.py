@@ -3,9 +3,11 @@
 Their `run.json` holds no identity, so it is worked out from `config.yaml` and `language.npz`.
 """
 
+import copy
 import hashlib
 import textwrap
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from emergence.core.digests import file_digest
 from emergence.core.yaml_files import read_config
 from emergence.errors import DamagedError, UserError
 from emergence.run.definition import Definition
@@ -32,7 +35,7 @@ def read_identity(folder: Path, published: bool, tables: Callable[[], Tables]) -
     """Work out a run's identity. `tables` is only called for a language that reads files."""
     path = folder / "config.yaml"
     try:
-        config = read_config(path)
+        config = copy.deepcopy(_parsed(path, file_digest(path)))
         needed = ["data.language"] if published else ["data.language", "trainer.max_steps"]
         settings = Identity(config).settings
         if missing := [name for name in needed if not settings.get(name)]:
@@ -44,6 +47,12 @@ def read_identity(folder: Path, published: bool, tables: Callable[[], Tables]) -
             f"{path} is damaged: it lacks {error}; restore it from a backup"
         ) from None
     return Identity(config, contents=_contents(settings, tables))
+
+
+@lru_cache(maxsize=1)
+def _parsed(path: Path, digest: str) -> dict[str, Any]:
+    """Reading a run asks for its identity several times, and parsing YAML is most of the cost."""
+    return read_config(path)
 
 
 def _contents(settings: dict[str, Any], tables: Callable[[], Tables]) -> dict[str, str]:

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from emergence.commands import export
+from emergence.errors import UserError
 from emergence.lightning_modules import load_model
 from emergence.lightning_modules.adapters.huggingface.families import FAMILIES
 from tests.runs import Job, assert_close, assert_identical, fit, needs_deepspeed
@@ -27,6 +28,10 @@ def test_each_family_learns_from_scratch_and_transformers_loads_its_export(tmp_p
     run = fit(tmp_path / "run", *from_scratch(name), *adam)
     loss = run.table.curves()["validation/loss"]
     assert loss[12] < loss[0] - 0.1
+    if name == "qwen2":
+        with pytest.raises(UserError, match="would give a qwen2 model its own tokenizer"):
+            export.main([str(run.path), str(tmp_path / "exported")])
+        return
     export.main([str(run.path), str(tmp_path / "exported")])
     ours = load_model(run.path)
     auto = transformers.AutoModelForCausalLM if ours.causal else transformers.AutoModelForMaskedLM
