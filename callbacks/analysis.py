@@ -12,8 +12,8 @@ from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.strategies import DeepSpeedStrategy
 from torch import Tensor
 
-from emergence.callbacks.measuring.measurement import Measurement, prepare_metrics
-from emergence.callbacks.measuring.metric import Metric
+from emergence.callbacks.measuring.measurement import Measurement, onset_rules, prepare_metrics
+from emergence.callbacks.measuring.metric import Metric, live_metrics
 from emergence.callbacks.measuring.recording import Recording
 from emergence.callbacks.measuring.replica import find_data, find_network, gives_nan, replicate
 from emergence.core.lightning_internals import may_save_at
@@ -117,11 +117,11 @@ class Analysis(Callback):
         """
         if self._prepared_for == (id(stream), id(network)):
             return
-        live = self.metrics if self.schedule.live else {}
+        live = live_metrics(self.metrics, self.schedule)
         self._stream, self._network = stream, network
         self._replica = replicate(network) if live else network
         self._measurements = prepare_metrics(live, stream, self._replica)
-        self.rules = [rule.within(name) for name in live for rule in live[name].onsets()]
+        self.rules = onset_rules(self._measurements)
         self._prepared_for = id(stream), id(network)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:

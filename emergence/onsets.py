@@ -138,6 +138,11 @@ class Stages:
         return onsets
 
 
+def timed_scores(rules: Iterable[Mechanism | Stages]) -> list[str]:
+    """The scores that the mechanisms among these rules are timed by."""
+    return [rule.score for rule in rules if isinstance(rule, Mechanism)]
+
+
 def find_onsets(rules: Iterable[Mechanism | Stages], curves: Curves) -> list[Onset]:
     """Find the onsets of all the rules whose scores were logged."""
     return [onset for rule in rules for onset in rule.find(curves)]

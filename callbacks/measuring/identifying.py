@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,8 @@ def identify(config: dict[str, Any], stream: Stream, files_may_be_gone: bool = F
     defaults: dict[str, Any] = {}
     contents: dict[str, str] = {}
     languages = dict(languages_in(stream.language))
+    # All the files of one language share a digest, and a corpus's tables are large.
+    language_digest = cache(lambda holder: tables_digest(languages[holder].tables))
     for holder, kind, settings in configured_classes(config, GROUPS):
         # A default that is a class has settings of its own, which are recorded with that class.
         plain = {name for name in settings if not _holds_class(settings[name])}
@@ -55,7 +58,7 @@ def identify(config: dict[str, Any], stream: Stream, files_may_be_gone: bool = F
             leaves = dict(named_settings(settings[setting], f"{holder}.{setting}"))
             if holder in languages and setting in kind.input_files:  # type: ignore[attr-defined]
                 try:
-                    contents |= dict.fromkeys(leaves, tables_digest(languages[holder].tables))
+                    contents |= dict.fromkeys(leaves, language_digest(holder))
                 except UserError:
                     if not files_may_be_gone or _all_present(kind, settings):
                         raise

@@ -17,6 +17,7 @@ from emergence.datamodules.stream import Stream
 from emergence.errors import UserError, require_at_least
 from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model, seeded
+from emergence.onsets import Mechanism, Stages
 from emergence.run.table import check_metric_name
 
 
@@ -59,6 +60,13 @@ def prepare_metrics(
         with _naming_errors(name):
             measurements[name] = Measurement(metric, stream, model)
     return measurements
+
+
+def onset_rules(measurements: Mapping[str, "Measurement"]) -> list[Mechanism | Stages]:
+    """The prepared metrics' onset rules, under the names that their scores are logged by."""
+    return [
+        rule.within(name) for name, each in measurements.items() for rule in each.metric.onsets()
+    ]
 
 
 class Measurement:

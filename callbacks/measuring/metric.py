@@ -11,6 +11,7 @@ from emergence.datamodules.stream import Stream
 from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
+from emergence.run.schedule import Schedule
 from emergence.run.summary import Summary as Summary
 
 Rows = dict[str, Tensor]
@@ -78,3 +79,8 @@ class Metric(ABC):
     def onsets(self) -> list[Mechanism | Stages]:
         """The rules for the onsets that a run reports. This is called after `prepare`."""
         return []
+
+
+def live_metrics(metrics: Mapping[str, Metric], schedule: Schedule) -> Mapping[str, Metric]:
+    """The metrics that are measured, and so defined in the run folder, during training."""
+    return metrics if schedule.live else {}

@@ -13,12 +13,12 @@ from emergence.callbacks.measuring.describing import (
     with_initial_state_of,
 )
 from emergence.callbacks.measuring.identifying import define_metrics, with_first_windows
-from emergence.callbacks.measuring.metric import Metric
+from emergence.callbacks.measuring.metric import Metric, live_metrics
 from emergence.datamodules.statistics import measure_language
 from emergence.datamodules.stream import Stream
 from emergence.errors import require
 from emergence.lightning_modules.model import Model
-from emergence.onsets import Mechanism, Stages
+from emergence.onsets import Mechanism, Stages, timed_scores
 from emergence.run import measurements
 from emergence.run.definition import Definition
 from emergence.run.folder import RunFolder
@@ -101,7 +101,7 @@ class Recording(ExitStack):
                 f"{step} would erase its later results; {remedy}",
             )
         self.claim(
-            identity, stream, define_metrics(measured, metrics if schedule.live else {}), step
+            identity, stream, define_metrics(measured, live_metrics(metrics, schedule)), step
         )
 
     def begin(
@@ -141,9 +141,8 @@ class Recording(ExitStack):
 
     def _log_start(self, stream: Stream, rules: list[Mechanism | Stages]) -> None:
         """Log what is known before training: the config, and the language's statistics."""
-        scores = [rule.score for rule in rules if isinstance(rule, Mechanism)]
         self.logger.overview(rules)
-        self.logger.hyperparameters(self.folder.config(), ["train/loss", *scores])
+        self.logger.hyperparameters(self.folder.config(), ["train/loss", *timed_scores(rules)])
         statistics = measure_language(stream)
         self.logger.scalars(0, {f"language/{name}": value for name, value in statistics.items()})
         windows = stream.windows("validation", np.arange(SAMPLES_SHOWN)).tokens

@@ -66,7 +66,7 @@ def analyze(options: Namespace, arguments: list[str]) -> None:
 
 def _backlogs(subject: Subject, request: Request, options: Namespace) -> Iterator[Backlog]:
     """Yield the requested work, then a backlog for each metric that `metrics.csv` has lost."""
-    folder, lost = subject.folder, _lost_steps(subject.folder)
+    folder, lost = subject.folder, measurements.find_lost(subject.folder)
     require(
         request.metrics or lost,
         "there is nothing to measure; add a metric with --metrics.NAME CLASS",
@@ -78,7 +78,7 @@ def _backlogs(subject: Subject, request: Request, options: Namespace) -> Iterato
             "the snapshots. Any lost training loss is not, but TensorBoard still has it."
         )
     yield backlog
-    for name, steps in _lost_steps(folder).items():
+    for name, steps in measurements.find_lost(folder).items():
         # The code of a metric's earlier version is gone.
         possible = (
             set(steps) & set(subject.steps) - set(backlog.failures) if "@" not in name else ()
@@ -86,15 +86,11 @@ def _backlogs(subject: Subject, request: Request, options: Namespace) -> Iterato
         if possible:
             again = requests.for_definition(folder, folder.definitions()[name], options.trust)
             yield Backlog(subject, again, possible)
-    for name, steps in _lost_steps(folder).items():
+    for name, steps in measurements.find_lost(folder).items():
         measurements.write_off(folder, name, steps)
         print(
             f"{name} cannot be measured again at step {', '.join(map(str, steps))}, and has a gap."
         )
-
-
-def _lost_steps(folder: RunFolder) -> dict[str, list[int]]:
-    return measurements.find_lost(folder) if folder.exists() else {}
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -9,9 +9,9 @@ from tqdm import tqdm
 
 from emergence.analyzing.requests import Request
 from emergence.analyzing.subjects import Subject
-from emergence.callbacks.measuring.measurement import Measurement, prepare_metrics
+from emergence.callbacks.measuring.measurement import Measurement, onset_rules, prepare_metrics
 from emergence.errors import UserError, require, require_at_least
-from emergence.onsets import Mechanism
+from emergence.onsets import timed_scores
 from emergence.run import measurements
 from emergence.run.logger import RunLogger
 from emergence.run.summary import Summary
@@ -100,10 +100,8 @@ class Backlog:
             print(f"[{self._done}/{self._total}] {where}{outcome}", flush=True)
 
     def _open_logger(self) -> None:
-        folder, metrics = self.folder, self.request.metrics
-        rules = [
-            rule.within(name) for name in self._measurements for rule in metrics[name].onsets()
-        ]
+        folder = self.folder
+        rules = onset_rules(self._measurements)
         definitions = {name: self._definitions[name] for name in self._measurements}
         measurements.define(folder, definitions, rules if self.subject.has_steps else [])
         # A killed process or a truncated file may have left some rows of a pending measurement.
@@ -114,8 +112,7 @@ class Backlog:
             logger.overview(folder.onset_rules())
 
     def _scores(self, name: str, summary: Summary) -> str:
-        rules = self.request.metrics[name].onsets()
-        timed = [rule.score for rule in rules if isinstance(rule, Mechanism)]
+        timed = timed_scores(self.request.metrics[name].onsets())
         shown = [score for score in timed if score in summary.scalars] or list(summary.scalars)
         cells = [
             f"{name}/{score} {summary.scalars[score]:.3f}"

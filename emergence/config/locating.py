@@ -37,17 +37,17 @@ def _located(value: Any, holder: str, kind: type, setting: str, line: CommandLin
     places = [Path.cwd() / path]
     if home := line.home_of(name, str(value)):
         places.insert(0, home / path)
-    found = list(dict.fromkeys(each.resolve() for each in places if is_input(kind, setting, each)))
+    existing = [each for each in places if is_input(kind, setting, each)]
+    found = list(dict.fromkeys(each.resolve() for each in existing))
     require(
         len(found) < 2 or content_digest(found[0]) == content_digest(found[1]),
         f"{name} is {value}, which names two files that differ: {' and '.join(map(str, found))}; "
         "give the full path of the one that you mean",
     )
-    # A link to a file is not resolved, because its target may lack the extension that identifies
-    # the format.
-    place = next((each for each in places if is_input(kind, setting, each)), None)
-    return value if place is None else type(value)(_absolute(place))
+    return type(value)(_absolute(existing[0])) if existing else value
 
 
 def _absolute(path: Path) -> Path:
+    # A link to a file is not resolved, because its target may lack the extension that identifies
+    # the format.
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib import rc_context
 
-from emergence.onsets import Mechanism
+from emergence.onsets import timed_scores
 from emergence.reporting import curves, maps, page, sheets
 from emergence.reporting.charts import STYLE, Chart
 from emergence.reporting.files import check_ours, replace_report
@@ -73,7 +73,7 @@ def write_report(
     """
     check_ours(folder, ["index.html", "runs.csv"])  # before the slow drawing
     files, conditions = dict[str, bytes](), list(found)
-    timed = [rule.score for each in found for rule in each.rules if isinstance(rule, Mechanism)]
+    timed = timed_scores(rule for each in found for rule in each.rules)
     scores = list(dict.fromkeys(asked + timed))
 
     def tables(*some: Sheet) -> list[str]:

@@ -121,14 +121,13 @@ class RunFolder:
         return problem and f"{path} {problem}; the settings in run.json are used"
 
     def set_identity(self, identity: Identity, **fields: Any) -> None:
-        """Record the experiment in `run.json`, and copy its config to `config.yaml`."""
-        existed = self.exists()
-        if existed:
-            self.update(identity=asdict(identity), **fields)
-        if not existed or self.config_copy_problem():
-            write_text(self.path / "config.yaml", yaml.safe_dump(identity.config, sort_keys=False))
-        if not existed:
-            self.update(identity=asdict(identity), **fields)
+        """Record the experiment of a run that exists, and bring `config.yaml` up to date."""
+        self.update(identity=asdict(identity), **fields)
+        if self.config_copy_problem():
+            self._copy_config(identity)
+
+    def _copy_config(self, identity: Identity) -> None:
+        write_text(self.path / "config.yaml", yaml.safe_dump(identity.config, sort_keys=False))
 
     def language(self) -> dict[str, np.ndarray]:
         """Load the stored grammar, for `Language.restore`."""
@@ -138,7 +137,8 @@ class RunFolder:
         """Begin a run. `run.json` is written last, so if it exists, the other files do too."""
         require(not self.exists(), f"another job has just begun a run in {self.path}")
         save_arrays(self.path / "language.npz", language)
-        self.set_identity(identity, **{"status": "running", "step": 0, **fields})
+        self._copy_config(identity)
+        self.update(identity=asdict(identity), **{"status": "running", "step": 0, **fields})
 
     def check_free(self) -> None:
         """Refuse a folder in which a new run would overwrite somebody's files."""

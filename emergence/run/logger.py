@@ -16,7 +16,7 @@ from torch.utils.tensorboard.summary import hparams
 from emergence.core.arrays import save_arrays
 from emergence.core.monitoring import pixels
 from emergence.core.settings import flatten
-from emergence.onsets import ERROR, NULL, Mechanism, Stages
+from emergence.onsets import ERROR, NULL, Mechanism, Stages, timed_scores
 from emergence.run.folder import RunFolder
 from emergence.run.measurements import ROW_COUNT
 from emergence.run.summary import Summary
@@ -96,7 +96,7 @@ class RunLogger:
 
     def overview(self, rules: list[Mechanism | Stages]) -> None:
         """Lay out TensorBoard's Custom Scalars page, with every score that has an onset."""
-        scores = [rule.score for rule in rules if isinstance(rule, Mechanism)]
+        scores = timed_scores(rules)
         charts = {"all mechanisms": scores} if len(scores) > 1 else {}
         for rule in rules:
             if isinstance(rule, Stages):

@@ -122,7 +122,9 @@ def lost_steps(
 
 
 def find_lost(folder: RunFolder) -> dict[str, list[int]]:
-    """The `lost_steps` of a folder."""
+    """The `lost_steps` of a folder. One that holds no run yet has lost nothing."""
+    if not folder.exists():
+        return {}
     return lost_steps(folder, folder.measured_steps(), folder.table.rows())
 
 

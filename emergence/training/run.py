@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import Timer
 from emergence.callbacks.analysis import Analysis
 from emergence.callbacks.checkpointing import Checkpointing
 from emergence.callbacks.measuring.identifying import define_metrics, with_first_windows
+from emergence.callbacks.measuring.metric import live_metrics
 from emergence.callbacks.measuring.recording import Recording
 from emergence.callbacks.progress import Progress
 from emergence.callbacks.stop_after import StopAfter
@@ -17,7 +18,7 @@ from emergence.callbacks.throughput import Throughput
 from emergence.core.lightning_internals import disable_signal_handlers
 from emergence.errors import UserError
 from emergence.lightning_modules.language_model import LanguageModel
-from emergence.onsets import Mechanism
+from emergence.onsets import timed_scores
 from emergence.run import resuming
 from emergence.run.checkpoints import Checkpoint
 from emergence.run.folder import RunFolder
@@ -105,8 +106,8 @@ class PreparedRun:
         # In this order, a step's checkpoint precedes its analysis.
         callbacks: list[Callback] = [throughput, self.checkpointing, analysis, stop_after]
         if options["enable_progress_bar"] is not False:
-            scores = (rule.score for rule in analysis.rules if isinstance(rule, Mechanism))
-            callbacks.append(Progress(options["max_steps"], next(scores, None)))
+            scores = timed_scores(analysis.rules)
+            callbacks.append(Progress(options["max_steps"], scores[0] if scores else None))
         theirs = options["callbacks"] or []
         return callbacks + (theirs if isinstance(theirs, list) else [theirs])
 
@@ -138,7 +139,7 @@ class PreparedRun:
 
     def claim(self, recording: Recording) -> None:
         """On rank 0, create or reopen the folder, and have the results written to it."""
-        live = self.analysis.metrics if self.analysis.schedule.live else {}
+        live = live_metrics(self.analysis.metrics, self.analysis.schedule)
         recording.claim(self.identity, self.data, define_metrics(self.identity, live), self.step)
         resuming.count_start(self.folder, self.step)
         self.analysis.recording = recording
