@@ -31,7 +31,10 @@ class Attention(nn.Module):
         self.out = Linear(network.width, network.width, bias=network.bias)
         rows = self.context if self.causal else 2 * self.context - 1
         if self.positions == "offset_bias":
-            self.offset_bias = nn.Parameter(torch.zeros(self.heads, rows))
+            bias = torch.zeros(self.heads, rows)
+            if layer == 0 and network.previous_token_bias:
+                bias[0, 1:2] = network.previous_token_bias / self.offset_scale
+            self.offset_bias = nn.Parameter(bias)
         if self.positions == "relative_keys":
             keys = torch.randn(self.heads, rows, self.head_width) * (network.weight_std or 0.02)
             self.relative_keys = nn.Parameter(keys)

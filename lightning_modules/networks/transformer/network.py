@@ -46,6 +46,10 @@ class Transformer(Model):
         offset_scale: Multiplies the offset bias, so that it learns faster.
         rotary_base: Sets the slowest rotary frequency.
         norm_epsilon: Added to the mean square in each norm.
+        layer_drop: In training, the probability that a window skips a block. The first block is
+            never skipped, and nothing is rescaled.
+        previous_token_bias: A head start for the previous-token head: the initial bias, in logits,
+            of head 0 in layer 0 towards the previous token. It needs offset_bias positions.
     """
 
     shape: Shape
@@ -66,6 +70,8 @@ class Transformer(Model):
     offset_scale: float = 10.0
     rotary_base: float = 10_000.0
     norm_epsilon: float = 1e-5
+    layer_drop: float = 0.0
+    previous_token_bias: float = 0.0
 
     def __post_init__(self) -> None:
         self._check()
@@ -91,7 +97,16 @@ class Transformer(Model):
             1, layers=self.layers, width=self.width, heads=self.heads, mlp_width=self.mlp_width
         )
         require_at_least(0, weight_std=self.weight_std, embedding_std=self.embedding_std)
-        require(0 <= self.dropout < 1, f"dropout is {self.dropout}; it must be from 0 to below 1")
+        for name, rate in {"dropout": self.dropout, "layer_drop": self.layer_drop}.items():
+            require(0 <= rate < 1, f"{name} is {rate}; it must be from 0 to below 1")
+        require(
+            not self.layer_drop or self.layers > 1,
+            "layer_drop never skips the first block, so it needs two layers or more",
+        )
+        require(
+            not self.previous_token_bias or (self.positions == "offset_bias" and self.offset_scale),
+            "previous_token_bias needs positions: offset_bias, and an offset_scale other than 0",
+        )
         require(
             self.width % self.heads == 0,
             f"width is {self.width}, which {self.heads} heads do not divide; "
@@ -129,7 +144,11 @@ class Transformer(Model):
             residual = residual + sinusoids(length, self.width, tokens.device).to(residual.dtype)
         residual = functional.dropout(residual, self.dropout, self.training)
         for layer in layers:
-            residual = self.blocks[layer](residual, trace, allowed)
+            output = self.blocks[layer](residual, trace, allowed)
+            if self.training and self.layer_drop and layer:
+                skipped = torch.rand(len(tokens), 1, 1, device=tokens.device) < self.layer_drop
+                output = torch.where(skipped, residual, output)
+            residual = output
         if logits:
             trace.logits = self._read_out(self.last_norm(residual))
 

@@ -126,3 +126,32 @@ def test_a_missing_site_is_an_error():
 
 def test_a_root_head_gives_one_row():
     assert make(Shape(11, 4, 9, root=True))(TOKENS).shape == (3, 1, 4)
+
+
+def test_layer_drop_skips_later_blocks_for_whole_windows_in_training_alone():
+    torch.manual_seed(0)
+    model = Transformer(Shape(5, 5, 6), layers=3, width=8, heads=2, layer_drop=0.3)
+    tokens = torch.randint(5, (1, 6)).expand(4000, -1)
+    whole = model.eval().run(tokens, ["resid_pre", "resid_post"])
+    assert torch.equal(whole["resid_post"][:, :2], whole["resid_pre"][:, 1:])
+    entering = model.train().run(tokens, "resid_pre")["resid_pre"]
+    assert torch.equal(entering[:, 1], whole["resid_pre", 1])
+    skipped, kept = (
+        (entering[:, 2] == whole[site, 1]).all((1, 2)) for site in ("resid_pre", "resid_post")
+    )
+    assert (skipped ^ kept).all()
+    assert skipped.float().mean() == pytest.approx(0.3, abs=0.025)
+
+
+def test_head_start_changes_one_bias_and_no_other_weight():
+    plain, primed = (
+        Transformer(Shape(5, 5, 16), positions="offset_bias", previous_token_bias=bias).untrained()
+        for bias in (0, 8)
+    )
+    pairs = zip(plain.parameters(), primed.parameters(), strict=True)
+    assert sum(int((one != other).sum()) for one, other in pairs) == 1
+    pattern = primed.run(torch.arange(16)[None] % 5, "pattern")["pattern", 0][0]
+    previous = pattern.diagonal(-1, -2, -1).mean(-1)
+    assert previous[0] > 0.95 > 0.3 > previous[1:].max()
+    with pytest.raises(UserError, match="needs positions: offset_bias"):
+        Transformer(Shape(5, 5, 16), previous_token_bias=5)
