@@ -7,7 +7,7 @@ from lightning import Callback, LightningModule, Trainer
 from emergence.callbacks.analysis import Analysis
 from emergence.core.monitoring import callbacks_of
 from emergence.errors import require
-from emergence.onsets import Onset
+from emergence.onsets import Onset, find_onsets
 
 
 class StopAfter(Callback):
@@ -16,7 +16,7 @@ class StopAfter(Callback):
     Args:
         analysis: The run's analysis, which must come before this callback.
         after: Scores or stages, such as induction/prefix_matching or oracle/kl/bigram. The run ends
-            once each has held for three evaluations and is no longer rising.
+            once each has emerged and is no longer rising.
     """
 
     def __init__(self, analysis: Analysis, after: list[str] | str | None = None) -> None:
@@ -26,6 +26,12 @@ class StopAfter(Callback):
         """Refuse a name that has no onset. The analysis must have been prepared."""
         timed = [name for rule in self.analysis.rules for name in rule.scalars]
         for name in self.names:
+            metric = name.partition("/")[0]
+            instead = [each for each in timed if each.startswith(f"{metric}/")]
+            require(
+                name in timed or not instead,
+                f"stop.after: {name} has no onset of its own; use {' or '.join(instead)} instead",
+            )
             require(
                 name in timed,
                 f"stop.after: this run does not time {name}; it times "
@@ -56,9 +62,9 @@ class StopAfter(Callback):
 
     def _onset(self, name: str) -> Onset | None:
         rule = next(rule for rule in self.analysis.rules if name in rule.scalars)
-        onsets = rule.find(self.analysis.curves)
+        onsets = find_onsets([rule], self.analysis.curves)
         return onsets[rule.scalars.index(name)] if onsets else None
 
 
 def _has_settled(onset: Onset | None) -> bool:
-    return onset is not None and onset.step is not None and onset.confirmed and not onset.rising
+    return onset is not None and onset.step is not None and not onset.rising

@@ -1,10 +1,13 @@
 """Find when a mechanism emerged, by one rule that is fixed before any curve is seen."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 import numpy as np
+
+from emergence.curve_fits import crossing, first_knot, still_rising
 
 Curves = Mapping[str, Mapping[int, float]]
 """Each logged name's value at each step."""
@@ -16,7 +19,7 @@ ERROR = "/standard_error"
 """A score's standard error is logged under the score's name with this suffix."""
 
 MARGIN = 0.1
-"""How far above its null a score must be."""
+"""How far above its null a score must be, unless its mechanism has a margin of its own."""
 
 HOLD = 3
 """For how many evaluations it must stay there."""
@@ -28,42 +31,76 @@ class Onset:
 
     Attributes:
         name: The name of the score or stage.
-        last_step: The last step evaluated, at which a missing onset is censored.
-        step: The step at which the score crossed its threshold, or None if it did not.
-        knot: The first knot of the piecewise-linear fit, where there is a crossing.
-        confirmed: False if the run ended before the score had held for `HOLD` evaluations.
+        last_step: The last step evaluated.
+        step: The step at which the score crossed its threshold; None unless it then held.
+        between: The evaluated steps on either side of the crossing, also if the run ended before
+            the score had held. If it held from the start, they are 0 and the first evaluated step.
+        faded: The step from which a score that had emerged stayed below its threshold to the end.
+        published: The step at which the score crossed the level that its paper uses.
+        knot: The first knot of a piecewise-linear fit to a score that emerged.
         rising: Whether the score had not levelled off by the end, so that the knot may yet move.
-        between: The evaluated steps on either side of the onset. If the condition held from the
-            start, they are 0 and the first evaluated step.
+        fault: Why this line cannot be relied on, if it cannot.
+        caveat: What else a reader should know of it.
     """
 
     name: str
     last_step: int
     step: float | None = None
-    knot: float | None = None
-    confirmed: bool = True
-    rising: bool = False
     between: tuple[int, int] | None = None
+    faded: int | None = None
+    published: float | None = None
+    knot: float | None = None
+    rising: bool = False
+    fault: str | None = None
+    caveat: str | None = None
+
+    @property
+    def unconfirmed(self) -> bool:
+        """Whether the score crossed its threshold, but the run ended before it had held."""
+        return self.step is None and self.between is not None
 
     @property
     def status(self) -> str:
         """Whether the mechanism emerged, in plain words."""
+        if self.fault:
+            return self.fault
+        if self.unconfirmed:
+            return "too late to confirm, so extend the run"
         if self.step is None:
             return f"not by step {self.last_step:,}"
-        return "emerged" if self.confirmed else "too late to confirm, so extend the run"
+        return "emerged" if self.faded is None else f"emerged, and faded at step {self.faded:,}"
 
 
 @dataclass(frozen=True)
 class Mechanism:
-    """The onset rule for a score from 0 to 1, which emerges once `MARGIN` above `SCORE/null`.
+    """The onset rule for a score. A run saves it, and is always read by the rule that it saved.
+
+    A score has emerged once it is above `SCORE/null` by the margin and by `errors` standard errors,
+    and stays there for `hold` evaluations or more, which span a factor of `span` in steps.
 
     Attributes:
         score: The scalar's name.
-        threshold: A published level to use in place of the null and margin.
+        threshold: A level to use in place of all that. The score need only stay above it for `hold`
+            evaluations, and its crossing is interpolated linearly.
+        margin: How far above its null the score must be.
+        published: The level that a paper times this score by. Its crossing is given for comparison.
+        errors: By how many standard errors the score must be above its null.
+        hold: The fewest evaluations for which it must stay there.
+        span: The least ratio of the last of those steps to the first.
+        cubic: Whether the crossing is interpolated by a monotone cubic, or linearly.
+        withdrawn: Whether a stored run's null for this score has since been found to mislead.
     """
 
     score: str
     threshold: float | None = None
+    _: KW_ONLY
+    margin: float = MARGIN
+    published: float | None = None
+    errors: float = 3.0
+    hold: int = HOLD
+    span: float = 1.5
+    cubic: bool = True
+    withdrawn: bool = False
 
     @property
     def scalars(self) -> list[str]:
@@ -74,26 +111,72 @@ class Mechanism:
         """Return this rule with the metric's name as a prefix, as in the logged names."""
         return replace(self, score=f"{metric}/{self.score}")
 
-    def find(self, curves: Curves) -> list[Onset]:
-        """Find the onset. The list is empty if the score was never logged."""
-        curve, null = curves.get(self.score, {}), curves.get(self.score + NULL, {})
-        steps = np.array([s for s in sorted(curve) if self.threshold is not None or s in null])
+    def find(self, curves: Curves, measured: Collection[int] = ()) -> list[Onset]:
+        """Find the onset. The list is empty if the metric has not been measured.
+
+        Args:
+            curves: The logged values.
+            measured: The steps at which the metric was measured. Where it gave no score, the
+                mechanism counts as absent.
+        """
+        curve = curves.get(self.score, {})
+        steps = np.array(sorted({*curve, *measured}), int)
         if not len(steps):
             return []
-        scores = np.array([curve[step] for step in steps])
-        if self.threshold is None:
-            excess = scores - np.array([null[step] for step in steps]) - MARGIN
+        scores, nulls, errors = (
+            np.array([curves.get(self.score + suffix, {}).get(step, np.nan) for step in steps])
+            for suffix in ("", NULL, ERROR)
+        )
+        onset = Onset(self.score, int(steps[-1]))
+        if not curve:
+            return [replace(onset, caveat="the score was not defined at any step")]
+        if self.threshold is not None:
+            onset = self._timed(onset, steps, scores - self.threshold, span=1, cubic=False)
+        elif self.score + NULL in curves:
+            excess = scores - nulls - np.fmax(self.margin, self.errors * errors)
+            onset = self._timed(onset, steps, excess, self.span, self.cubic)
+            onset = replace(onset, caveat=self._caveat(onset, steps, scores - nulls, errors))
         else:
-            excess = scores - self.threshold
-        found = first_held(excess >= 0)
+            onset = replace(onset, fault="cannot be timed, since the score has no null")
+        if self.withdrawn:
+            onset = replace(onset, fault="rests on a withdrawn null, so run emergence analyze")
+        return [onset if onset.step is None else self._with_fits(onset, steps, scores)]
+
+    def _timed(
+        self, onset: Onset, steps: np.ndarray, excess: np.ndarray, span: float, cubic: bool
+    ) -> Onset:
+        """Add the crossing of `excess`, which is how far the score is above its threshold."""
+        above = excess >= 0
+        found, held = first_held(steps, above, self.hold, span)
         if found is None:
-            return [Onset(self.score, int(steps[-1]))]
-        step, confirmed = crossing(steps, excess, found), found + HOLD <= len(steps)
-        # A score that starts above its threshold has no rise to fit.
-        knot = first_knot(steps, scores) if found else None
-        rising = bool(found) and still_rising(steps, scores)
-        between = _between(steps, found)
-        return [Onset(self.score, int(steps[-1]), step, knot, confirmed, rising, between)]
+            return onset
+        onset = replace(onset, between=_between(steps, found))
+        if not held:
+            return onset
+        below_from = np.flatnonzero(above)[-1] + 1
+        faded = int(steps[below_from]) if below_from + self.hold <= len(steps) else None
+        return replace(onset, step=crossing(steps, excess, found, cubic), faded=faded)
+
+    def _caveat(
+        self, onset: Onset, steps: np.ndarray, leads: np.ndarray, errors: np.ndarray
+    ) -> str | None:
+        """Say if the standard errors were missing, or were all that stood in the way."""
+        if onset.step is not None and onset.between:
+            at = steps.searchsorted(onset.between[1])
+            missing = np.isnan(errors[at : at + self.hold]).any()
+            return "timed by its margin alone, with no standard error" if missing else None
+        _, held = first_held(steps, leads >= self.margin, self.hold, self.span)
+        return "above its margin, but too uncertain, so measure more examples" if held else None
+
+    def _with_fits(self, onset: Onset, steps: np.ndarray, scores: np.ndarray) -> Onset:
+        if self.published is not None:
+            paper = self._timed(Onset("", 0), steps, scores - self.published, span=1, cubic=False)
+            onset = replace(onset, published=paper.step)
+        if onset.between == (0, steps[0]):  # A score that starts above has no rise to fit.
+            return onset
+        steps, scores = steps[np.isfinite(scores)], scores[np.isfinite(scores)]
+        rising = onset.faded is None and still_rising(steps, scores)
+        return replace(onset, knot=first_knot(steps, scores), rising=rising)
 
 
 @dataclass(frozen=True)
@@ -119,7 +202,7 @@ class Stages:
         """Return this rule with the metric's name as a prefix, as in the logged names."""
         return replace(self, distance=f"{metric}/{self.distance}")
 
-    def find(self, curves: Curves) -> list[Onset]:
+    def find(self, curves: Curves, measured: Collection[int] = ()) -> list[Onset]:
         """Find each stage's onset. It is an evaluated step, and is not interpolated."""
         distances = [curves.get(name, {}) for name in self.scalars]
         steps = sorted(set.intersection(*map(set, distances)))
@@ -131,11 +214,17 @@ class Stages:
         onsets = []
         for stage, name in enumerate(self.scalars):
             onset = Onset(f"{name} is least", steps[-1])
-            if (found := first_held(nearest == stage)) is not None:
-                confirmed, between = found + HOLD <= len(steps), _between(steps, found)
-                onset = replace(onset, step=steps[found], confirmed=confirmed, between=between)
+            found, held = first_held(steps, nearest == stage, HOLD, span=1)
+            if found is not None:
+                step = steps[found] if held else None
+                onset = replace(onset, step=step, between=_between(steps, found))
             onsets.append(onset)
         return onsets
+
+
+def metric_of(rule: Mechanism | Stages) -> str:
+    """The name of the metric that logs a rule's scores."""
+    return rule.scalars[0].partition("/")[0]
 
 
 def timed_scores(rules: Iterable[Mechanism | Stages]) -> list[str]:
@@ -143,70 +232,44 @@ def timed_scores(rules: Iterable[Mechanism | Stages]) -> list[str]:
     return [rule.score for rule in rules if isinstance(rule, Mechanism)]
 
 
-def find_onsets(rules: Iterable[Mechanism | Stages], curves: Curves) -> list[Onset]:
-    """Find the onsets of all the rules whose scores were logged."""
-    return [onset for rule in rules for onset in rule.find(curves)]
+def find_onsets(
+    rules: Iterable[Mechanism | Stages],
+    curves: Curves,
+    measured: Mapping[str, Collection[int]] | None = None,
+) -> list[Onset]:
+    """Find the onsets of all the rules whose metrics have been measured.
+
+    Args:
+        rules: The rules.
+        curves: The logged values.
+        measured: The steps at which each metric was measured, if `curves` does not hold all scores.
+    """
+    if measured is None:
+        logged: dict[str, set[int]] = defaultdict(set)
+        for name, curve in curves.items():
+            logged[name.partition("/")[0]].update(curve)
+        measured = logged
+    return [
+        onset for rule in rules for onset in rule.find(curves, measured.get(metric_of(rule), ()))
+    ]
 
 
-def _between(steps: np.ndarray | list[int], found: int) -> tuple[int, int]:
+def _between(steps: np.ndarray | Sequence[int], found: int) -> tuple[int, int]:
     return int(steps[found - 1]) if found else 0, int(steps[found])
 
 
-def first_held(holds: np.ndarray) -> int | None:
-    """The first index from which a condition holds `HOLD` times in a row, or until the end."""
-    return next((i for i in range(len(holds)) if holds[i : i + HOLD].all()), None)
+def first_held(
+    steps: np.ndarray | Sequence[int], holds: np.ndarray, hold: int, span: float
+) -> tuple[int | None, bool]:
+    """Find the first stretch in which a condition holds for long enough, or holds to the end.
 
-
-def crossing(steps: np.ndarray, excess: np.ndarray, found: int) -> float:
-    """The step at which `excess` reaches 0 just before index `found`, interpolated in log steps."""
-    if found == 0 or steps[found - 1] == 0 or not np.isfinite(excess[found - 1]):
-        return float(steps[found])
-    share = excess[found - 1] / (excess[found - 1] - excess[found])
-    return float(steps[found - 1] * (steps[found] / steps[found - 1]) ** share)
-
-
-def first_knot(steps: np.ndarray, scores: np.ndarray) -> float | None:
-    """Fit three joined line segments to the scores against log steps, and return the first knot.
-
-    The result is None if there are fewer than seven points.
+    Returns:
+        The stretch's first index, or None; and whether it has `hold` evaluations or more, of which
+        the last step is at least `span` times the first.
     """
-    usable = (steps > 0) & np.isfinite(scores)
-    time, scores = np.log10(steps[usable]), scores[usable]
-    if len(time) < 7:
-        return None
-
-    line = np.linalg.qr(np.column_stack([np.ones_like(time), time]))[0]
-
-    def bends(knots: np.ndarray) -> np.ndarray:
-        """[knot, step]: the part of each knot's hinge that no straight line explains."""
-        hinges = np.maximum(time - knots[:, None], 0)
-        return hinges - hinges @ line @ line.T
-
-    # The squared error has local minima, so search a grid over all pairs of knots first, and then
-    # finer grids around the best pair.
-    best, reach, points = np.full(2, (time[0] + time[-1]) / 2), (time[-1] - time[0]) / 2, 61
-    for _ in range(6):
-        first, second = np.clip(best[:, None] + np.linspace(-reach, reach, points), *time[[0, -1]])
-        explained = _explained(bends(first), bends(second), scores)
-        explained[first[:, None] >= second] = -np.inf
-        row, column = np.unravel_index(explained.round(12).argmax(), explained.shape)
-        best = np.array([first[row], second[column]])
-        reach, points = 3 * reach / (points - 1), 13
-    return float(10 ** best[0])
-
-
-def _explained(first: np.ndarray, second: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The sum of squares of the scores that each pair of rows explains, as [first, second]."""
-    negligible = 1e-10
-    lengths = np.square(first).sum(1, keepdims=True)
-    first = first / np.sqrt(np.where(lengths > negligible, lengths, np.inf))
-    along, overlap = (first @ scores)[:, None], first @ second.T
-    rest = np.square(second).sum(1) - np.square(overlap)
-    across = np.square(second @ scores - overlap * along)
-    return np.square(along) + across / np.where(rest > negligible, rest, np.inf)
-
-
-def still_rising(steps: np.ndarray, scores: np.ndarray) -> bool:
-    """Whether over a tenth of the whole rise came in the last third of the steps."""
-    earlier = np.interp(steps[-1] * 2 / 3, steps, scores)
-    return bool(scores[-1] - earlier > 0.1 * (scores[-1] - scores[0]))
+    edges = np.flatnonzero(np.diff(holds, prepend=False, append=False)).tolist()
+    for first, end in zip(edges[::2], edges[1::2], strict=True):
+        held = bool(end - first >= hold and steps[end - 1] >= span * steps[first])
+        if held or end == len(holds):
+            return first, held
+    return None, False

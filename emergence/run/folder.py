@@ -84,6 +84,7 @@ class RunFolder:
         if record["format"] == 1:
             metrics = {name: each.to_record() for name, each in self.definitions().items()}
             record |= {"format": FORMAT, "identity": asdict(self.identity()), "metrics": metrics}
+            record["onsets"] = [asdict(rule) for rule in self.onset_rules()]
             record.pop("analyzed", None)
         write_text(self.path / "run.json", json.dumps(record | fields, indent=2) + "\n")
 
@@ -153,8 +154,11 @@ class RunFolder:
 
     def onset_rules(self) -> list[Mechanism | Stages]:
         """The onset rules of the run's metrics."""
-        rules = self.record().get("onsets", [])
+        record = self.record()
         with self._reading_record():
+            rules = record.get("onsets", [])
+            if record["format"] == 1:
+                rules = format1.read_rules(rules, self.definitions())
             return [
                 Mechanism(**rule)
                 if "score" in rule

@@ -30,6 +30,20 @@ FILE_SETTINGS = {
     "Text": ("tokenizer", "files", "treebank", "tasks"),
 }
 
+RULE = {"margin": 0.1, "errors": 0.0, "hold": 3, "span": 1.0, "cubic": False}
+"""The onset rule of these runs, which they did not store."""
+
+WITHDRAWN = {
+    "ContextPatching": "",
+    "Hydra": "",
+    "Induction": "",
+    "InductionOrder": "duplicate_token",
+    "StatisticalInduction": "previous_token",
+    "StructuralProbe": "uuas",
+    "TreeProjection": "",
+}
+"""For each metric, how the names begin of the scores whose nulls in these runs can mislead."""
+
 
 def read_identity(folder: Path, published: bool, tables: Callable[[], Tables]) -> Identity:
     """Work out a run's identity. `tables` is only called for a language that reads files."""
@@ -96,6 +110,23 @@ def read_definitions(
         contents = _contents(identity.settings, tables) if own_data else {}
         definitions[name] = Definition(Identity(identity.config, contents=contents))
     return definitions
+
+
+def read_rules(
+    stored: list[dict[str, Any]], definitions: dict[str, Definition]
+) -> list[dict[str, Any]]:
+    """Complete the stored onset rules, and mark those that rest on a withdrawn null."""
+    withdrawn = tuple(
+        f"{name}/{WITHDRAWN[kind]}"
+        for name, definition in definitions.items()
+        if (kind := str(definition.identity.settings[f"metrics.{name}"])) in WITHDRAWN
+    )
+    return [
+        rule | RULE | {"withdrawn": rule["score"].startswith(withdrawn)}
+        if "score" in rule
+        else rule
+        for rule in stored
+    ]
 
 
 def _data_digest(tables: Tables) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from emergence.core.arrays import load_arrays, save_arrays
 from emergence.core.atomic import PARTIAL
 from emergence.errors import DamagedError, require
-from emergence.onsets import Mechanism, Stages
+from emergence.onsets import Mechanism, Stages, metric_of
 from emergence.run.definition import Definition
 from emergence.run.folder import RunFolder
 from emergence.run.identity import summarise
@@ -53,18 +53,22 @@ def define(
 
     The values of another version of a metric are renamed `NAME@VERSION`.
     """
-    kept, kept_rules = folder.definitions(), folder.onset_rules()
+    kept = folder.definitions()
+    others = [rule for rule in folder.onset_rules() if metric_of(rule) not in wanted]
     for name, definition in wanted.items():
         if name in kept and kept[name].version != definition.version:
             old_name = f"{name}@{kept[name].version}"
             _rename(folder, name, old_name)
             kept[old_name] = kept[name]
-            kept_rules = [rule for rule in kept_rules if not rule.scalars[0].startswith(f"{name}/")]
         identity = definition.identity.with_records_of(kept.get(name, definition).identity)
         kept[name] = replace(definition, identity=identity)
+
+    def place(rule: Mechanism | Stages) -> int:
+        return list(kept).index(metric_of(rule))
+
     folder.update(
         metrics={name: each.to_record() for name, each in kept.items()},
-        onsets=[asdict(rule) for rule in dict.fromkeys(kept_rules + rules)],
+        onsets=[asdict(rule) for rule in sorted(others + rules, key=place)],
     )
 
 

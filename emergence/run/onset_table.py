@@ -7,30 +7,37 @@ from emergence.run.folder import RunFolder
 from emergence.run.reading import read_run
 
 
-def _cells(onset: Onset, tokens_per_step: float) -> list[str]:
-    if onset.step is None:
-        return [onset.name, onset.status, "", "", ""]
-    notes = [] if onset.confirmed else [onset.status]
-    if onset.rising:
-        notes.append("still rising")
-    return [
-        onset.name,
-        f"{onset.step:,.0f}",
-        f"{onset.step * tokens_per_step:,.0f}" if tokens_per_step else "",
-        "" if onset.knot is None else f"{onset.knot:,.0f}",
-        "; ".join(notes),
-    ]
+def _cells(onset: Onset, tokens_per_step: float) -> dict[str, str]:
+    tokens = onset.step * tokens_per_step if onset.step is not None and tokens_per_step else None
+    notes = [onset.status, onset.caveat, "still rising" if onset.rising else None]
+    return {
+        "mechanism": onset.name,
+        "onset (step)": _number(onset.step),
+        "between": " and ".join(map(_number, onset.between))
+        if onset.step and onset.between
+        else "",
+        "tokens": _number(tokens),
+        "published level": _number(onset.published),
+        "knot": _number(onset.knot),
+        "status": "; ".join(filter(None, notes)),
+    }
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}"
 
 
 def onset_table(folder: RunFolder) -> str:
-    """Format each mechanism's onset in steps and tokens, and the command that opens TensorBoard."""
+    """Format each mechanism's onset and status, and the command that opens TensorBoard."""
     run = read_run(folder, folder.path.name, [])
-    rows = [_cells(onset, run.tokens_per_step) for onset in run.onsets.values()]
+    cells = [_cells(onset, run.tokens_per_step) for onset in run.onsets.values()]
     lines = []
-    if rows:
-        rows.insert(0, ["mechanism", "onset (step)", "tokens", "knot (step)", ""])
+    if cells:
+        titles = [title for title in cells[0] if any(row[title] for row in cells)]
+        rows = [titles, *([row[title] for title in titles] for row in cells)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for name, *numbers, note in rows:
-            cells = [name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), note]
-            lines.append("  ".join(cells).rstrip())
+        for name, *numbers, status in rows:
+            lines.append(
+                "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), status])
+            )
     return "\n".join(["", *lines, "", f"tensorboard --logdir {shlex.quote(str(folder.path))}"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from emergence.errors import UserError, require
-from emergence.onsets import NULL, Curves, Mechanism, Onset, Stages, find_onsets
+from emergence.onsets import ERROR, NULL, Curves, Mechanism, Onset, Stages, find_onsets
 from emergence.run.definition import Definition
 from emergence.run.folder import RunFolder
 from emergence.run.identity import Identity, Settings
@@ -49,7 +49,7 @@ def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Ru
     measured = folder.measured_steps(definitions)
     rows = list(folder.table.rows())
     timed = {score for rule in rules for score in rule.scalars}
-    wanted = {score + suffix for score in timed | set(scores or ()) for suffix in ("", NULL)}
+    wanted = {name + suffix for name in timed | set(scores or ()) for suffix in ("", NULL, ERROR)}
     if record["format"] == 1:
         # Format 1 cannot tell a metric that logs no scalar from one whose rows are lost.
         logging = {row.metric for row in rows} | {score.partition("/")[0] for score in wanted}
@@ -60,6 +60,7 @@ def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Ru
     earlier_end = unscheduled_in_format_1(folder)
     rows = [row for row in rows if scores is None or row.name in wanted]
     curves = curves_of(row for row in rows if not earlier_end(row.metric, row.step))
+    evaluated = {m: [at for at in steps if not earlier_end(m, at)] for m, steps in measured.items()}
     return Run(
         name,
         record["status"],
@@ -70,7 +71,7 @@ def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Ru
         last.tokens // last.step if last and last.step else 0,
         rules,
         curves,
-        {onset.name: onset for onset in find_onsets(rules, curves)},
+        {onset.name: onset for onset in find_onsets(rules, curves, evaluated)},
     )
 
 
