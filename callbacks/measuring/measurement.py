@@ -14,7 +14,7 @@ from emergence.callbacks.measuring.standard_errors import bootstrap_errors
 from emergence.core import signals
 from emergence.core.ranks import Ranks
 from emergence.datamodules.stream import Stream
-from emergence.errors import UserError, require_at_least
+from emergence.errors import UserError, require, require_at_least
 from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model, seeded
 from emergence.onsets import Mechanism, Stages
@@ -81,6 +81,8 @@ class Measurement:
             for name, rows in inputs.items()
         }
         self._chunks = -(-len(next(iter(self._inputs.values()))) // metric.chunk)
+        rules = (rule for rule in metric.onsets() if isinstance(rule, Mechanism))
+        self._timed = {rule.score for rule in rules if rule.threshold is None}
 
     def __call__(self, model: Model) -> Summary:
         """Measure in this process alone."""
@@ -122,17 +124,30 @@ class Measurement:
     def _summarize(self, chunks: list[Rows], fitted: tuple[Any, ...]) -> Summary:
         fitted = fitted[: _room(self.metric.summarize, 1)]
 
+        def uncertain(summary: Summary) -> dict[str, float]:
+            """What each error is of: a timed score less its null, or else the score."""
+            return {
+                name: value - (summary.nulls.get(name, np.nan) if name in self._timed else 0)
+                for name, value in summary.scalars.items()
+            }
+
         def score(rows: Mapping[str, Tensor]) -> Mapping[str, float]:
-            return self.metric.scores(rows, *fitted)
+            return uncertain(self.metric.scores(rows, *fitted))
 
         def all_rows() -> Rows:
             return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
         with torch.inference_mode(False), torch.no_grad(), seeded(0):
             summary = self.metric.summarize(all_rows(), *fitted)
+            for name in self._timed & summary.scalars.keys():
+                require(
+                    name in summary.nulls,
+                    f"{type(self.metric).__name__} times {name}, but gives it no null; add one to "
+                    "Summary.nulls, or give its Mechanism a threshold",
+                )
             lacking = {
                 name: value
-                for name, value in summary.scalars.items()
+                for name, value in uncertain(summary).items()
                 if name in summary.nulls and name not in summary.errors
             }
             errors = summary.errors

@@ -67,14 +67,15 @@ class Metric(ABC):
     def summarize(self, rows: Rows, *fitted: Any, **unused: Any) -> Summary:
         """Turn the rows of all examples, on the CPU and in order, into results."""
 
-    def scores(
-        self, rows: Mapping[str, Tensor], *fitted: Any, **unused: Any
-    ) -> Mapping[str, float]:
-        """Compute the scalars of a resample of the rows. Override this if `summarize` is slow."""
+    def scores(self, rows: Mapping[str, Tensor], *fitted: Any, **unused: Any) -> Summary:
+        """Give the scalars and nulls of a resample of the rows. Override it if `summarize` is slow.
+
+        A null that was measured on the same examples should be computed from these rows too.
+        """
         try:
-            return self.summarize(dict(rows), *fitted).scalars
+            return self.summarize(dict(rows), *fitted)
         except Exception:  # A resample may lack what the whole sample has, such as both classes.
-            return {}
+            return Summary()
 
     def onsets(self) -> list[Mechanism | Stages]:
         """The rules for the onsets that a run reports. This is called after `prepare`."""

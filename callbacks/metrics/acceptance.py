@@ -1,7 +1,7 @@
 """The share of a model's own samples that its grammar accepts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
+SCORES = ("accepted", "whole")
 _SHOWN = 8
 
 
@@ -34,7 +35,7 @@ class Acceptance(Metric):
         stride: Measure at every `stride`-th scheduled step.
     """
 
-    samples: int = 256
+    samples: int = 512
     length: int = 128
     chunk: int = 128
     stride: int = 1
@@ -58,11 +59,10 @@ class Acceptance(Metric):
         bigram_samples = [
             self._sample(part, lambda ids: grammar.bigram.after(ids[:, -1])) for part in chunks
         ]
-        self._nulls = {
-            name: float(np.concatenate([part[name] for part in bigram_samples]).mean())
-            for name in ("accepted", "whole")
+        return {"draws": draws} | {
+            f"bigram/{name}": np.concatenate([part[name] for part in bigram_samples])
+            for name in SCORES
         }
-        return {"draws": draws}
 
     def _sample(
         self, draws: np.ndarray, predict: Callable[[np.ndarray], np.ndarray]
@@ -95,10 +95,14 @@ class Acceptance(Metric):
             return logits.cpu().double().softmax(-1).numpy()
 
         rows = self._sample(inputs["draws"].cpu().numpy(), predict)
-        return {name: torch.as_tensor(values) for name, values in rows.items()}
+        controls = {f"bigram/{name}": inputs[f"bigram/{name}"] for name in SCORES}
+        return {name: torch.as_tensor(values) for name, values in rows.items()} | controls
 
-    def scores(self, rows: Mapping[str, Tensor]) -> dict[str, float]:
-        return {name: float(rows[name].double().mean()) for name in self._nulls}
+    def scores(self, rows: Mapping[str, Tensor]) -> Summary:
+        return Summary(
+            scalars={name: float(rows[name].double().mean()) for name in SCORES},
+            nulls={name: float(rows[f"bigram/{name}"].double().mean()) for name in SCORES},
+        )
 
     def summarize(self, rows: Rows) -> Summary:
         shown = zip(rows["tokens"][:_SHOWN].numpy(), rows["accepted"], strict=False)
@@ -106,11 +110,7 @@ class Acceptance(Metric):
             f"{'accepted' if accepted else 'rejected'}: {self._grammar.decode(row[row >= 0])}"
             for row, accepted in shown
         ]
-        return Summary(
-            scalars=self.scores(rows),
-            nulls=self._nulls,
-            texts={"samples": "\n".join(lines)},
-        )
+        return replace(self.scores(rows), texts={"samples": "\n".join(lines)})
 
     def onsets(self) -> list[Mechanism | Stages]:
         return [Mechanism("accepted")]

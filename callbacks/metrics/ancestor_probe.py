@@ -113,12 +113,9 @@ class AncestorProbe(Metric):
 
         untrained_model = model.untrained()
         probes = self.fit(untrained_model)
-        hits = [
-            self.measure(untrained_model, part, probes)["hits"]
-            for part in self._chunks(inputs, untrained_model)
-        ]
-        self._untrained = torch.cat(hits).mean(0).cpu().numpy()
-        return inputs
+        parts = self._chunks(inputs, untrained_model)
+        hits = [_hits(untrained_model, part, probes) for part in parts]
+        return inputs | {"untrained": torch.cat(hits).cpu()}
 
     def _examples(
         self, stream: Stream, tree: FilteredTree, split: str, count: int
@@ -159,16 +156,12 @@ class AncestorProbe(Metric):
         return probes.requires_grad_(False)
 
     def measure(self, model: Model, inputs: Rows, probes: Probes) -> Rows:
-        logits = probes(_vectors(model, inputs))
-        guesses = logits.argmax(1).unflatten(0, inputs["positions"].shape)
-        return {"hits": (guesses == inputs["ancestors"][:, :, None]).double().mean(1)}
+        return {"hits": _hits(model, inputs, probes), "untrained": inputs["untrained"]}
 
     def summarize(self, rows: Rows, probes: Probes) -> Summary:
-        accuracy = rows["hits"].mean(0).numpy()
+        accuracy, untrained = rows["hits"].mean(0).numpy(), rows["untrained"].mean(0).numpy()
         summary = Summary(scalars=dict(self._constants))
-        for height, scores, controls in zip(
-            self._heights, accuracy.T, self._untrained.T, strict=True
-        ):
+        for height, scores, controls in zip(self._heights, accuracy.T, untrained.T, strict=True):
             results = {f"height{height}": (scores.max(), controls.max())}
             for layer, pair in enumerate(zip(scores, controls, strict=True)):
                 results[f"layer{layer}/height{height}"] = pair
@@ -179,13 +172,19 @@ class AncestorProbe(Metric):
                 )
         # Columns are heights, so a height that has no ancestors stays blank.
         tables = np.full((2, len(accuracy), self._heights[-1] + 1), np.nan)
-        tables[..., self._heights] = accuracy, self._untrained
+        tables[..., self._heights] = accuracy, untrained
         summary.arrays = panels = {"accuracy": tables[0], "untrained": tables[1]}
         summary.figures["accuracy"] = lambda: heat_maps(panels, "height", "layer")
         return summary
 
     def onsets(self) -> list[Mechanism | Stages]:
         return [Mechanism(f"height{height}") for height in self._heights]
+
+
+def _hits(model: Model, inputs: Rows, probes: Probes) -> Tensor:
+    """Each probe's accuracy in each window, [window, layer, height]."""
+    guesses = probes(_vectors(model, inputs)).argmax(1).unflatten(0, inputs["positions"].shape)
+    return (guesses == inputs["ancestors"][:, :, None]).double().mean(1)
 
 
 def _vectors(model: Model, inputs: Rows) -> Tensor:

@@ -73,20 +73,20 @@ class AttentionHeight(Metric):
             maps.append(functional.avg_pool2d(pattern.mean(2), pool) * pool)
         return {"mass": torch.cat(masses), "maps": torch.cat(maps)}
 
-    def scores(self, rows: Mapping[str, Tensor]) -> dict[str, float]:
+    def scores(self, rows: Mapping[str, Tensor]) -> Summary:
         mass, scores = rows["mass"].mean(0).numpy().mean(1), {}
         for height, by_layer in enumerate(mass.T):
             scores[f"height{height}"] = float(by_layer.max())
             scores |= {
                 f"layer{layer}/height{height}": float(share) for layer, share in enumerate(by_layer)
             }
-        return scores
+        nulls = {name: self._uniform[int(name.rpartition("height")[2])] for name in scores}
+        return Summary(scores, nulls)
 
     def summarize(self, rows: Rows) -> Summary:
         by_head, maps = rows["mass"].mean(0).numpy(), rows["maps"].mean(0).numpy()
-        mass, scores = by_head.mean(1), self.scores(rows)
-        nulls = {name: self._uniform[int(name.rpartition("height")[2])] for name in scores}
-        summary = Summary(scores, nulls, arrays={"mass": by_head, "maps": maps})
+        mass, summary = by_head.mean(1), self.scores(rows)
+        summary.arrays = {"mass": by_head, "maps": maps}
         panels = {f"layer {layer}": pattern for layer, pattern in enumerate(maps)}
         shares = {"model": mass, "uniform attention": np.tile(self._uniform, (len(mass), 1))}
         summary.figures = {

@@ -25,17 +25,19 @@ class ContextPatching(Metric):
 
     This needs only copying, so it is weaker evidence than `FunctionVector`. `score` and
     `logit_gain` are the increases in o's accuracy and centred logit. The patched layer is chosen on
-    separate prompts, and is never the last. The null patches from a prompt with a different o.
-    `other_cue` patches from a prompt in which o followed different words, which works just as well
-    if the model only counts words.
+    separate prompts, and is never the last. The null is the highest of 0 and two controls.
+    `other_answer` patches from a prompt with a different o. `other_cue` patches from a prompt in
+    which o followed different words, which works just as well if the model only counts words.
 
     Args:
         prompts: How many prompts are used to choose the layer. As many others are scored.
         chunk: Prompts in one pass.
     """
 
-    prompts: int = 256
-    chunk: int = 64
+    prompts: int = 512
+    chunk: int = 128
+
+    version = 2
 
     def check(self, stream: Stream, model: Model) -> None:
         stream.check_counts(prompts=self.prompts)
@@ -63,22 +65,23 @@ class ContextPatching(Metric):
 
     def summarize(self, rows: Rows, layer: int) -> Summary:
         same, other_answer, other_cue = (rows[name].double().mean(0).numpy() for name in DONORS)
-        null = np.maximum(other_answer[layer], 0).tolist()
+        nulls = np.maximum(other_answer, other_cue).clip(0)
         curves = {"same": same[:, 1], "other answer": other_answer[:, 1]}
         curves["other cue"] = other_cue[:, 1]
         return Summary(
             scalars={
                 "score": float(same[layer, 0]),
                 "logit_gain": float(same[layer, 1]),
+                "other_answer": float(other_answer[layer, 0]),
                 "other_cue": float(other_cue[layer, 0]),
                 "in_context": float(same[-1, 0]),
                 "layer": layer,
             },
             nulls={
-                "score": null[0],
-                "logit_gain": null[1],
-                "other_cue": null[0],
-                "in_context": max(float(other_answer[-1, 0]), 0.0),
+                "score": float(nulls[layer, 0]),
+                "logit_gain": float(nulls[layer, 1]),
+                "other_cue": max(float(other_answer[layer, 0]), 0.0),
+                "in_context": float(nulls[-1, 0]),
             },
             arrays={"score_by_layer": same[:, 0], "logit_gain_by_layer": same[:, 1]},
             figures={"layers": lambda: lines(curves, "patched after layer", "logit gain")},

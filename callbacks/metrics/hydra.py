@@ -1,5 +1,6 @@
 """The Hydra effect, or self-repair, after McGrath et al. (arXiv 2307.15771)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,28 +19,74 @@ from emergence.lightning_modules.model import Model
 from emergence.lightning_modules.sites import Address, Edit, Trace
 from emergence.onsets import Mechanism, Stages
 
+EFFECTS = ("loss", "compensation")
+
 LEAST_SPREAD = 1e-4
 """A loss whose standard deviation over prompts is below this many logits is rounding error."""
 
 
-def reading_direction(model: Model, residual: Tensor) -> Tensor:
-    """The direction in which the final residual vectors [batch, width] raise the top logit.
+LEAST_LOSS = 0.1
+"""A unit whose mean loss is below this many logits has nothing to be repaired."""
 
-    A vector's dot product with it is the change in the top token's centred logit, with the final
-    norm's divisor held fixed.
+CLEAR = 3
+"""By how many standard errors a unit's mean loss must be above 0 for it to count in `repair`."""
+
+
+def reading_directions(model: Model, residual: Tensor, tokens: Tensor) -> Tensor:
+    """The directions in which final residual vectors [batch, width] raise the tokens' logits.
+
+    A vector's dot product with one is the change in that token's centred logit, with the final
+    norm's divisor held fixed. `tokens` is [batch, token], and the result is [batch, token, width].
     """
     norm, rows = model.final_norm(), model.unembedding()
-    direction = (rows[read_out(model, residual).argmax(-1)] - rows.mean(0)) * norm.gain
+    directions = (rows[tokens] - rows.mean(0)) * norm.gain
     if norm.centred:
-        direction = direction - direction.mean(-1, keepdim=True)
+        directions = directions - directions.mean(-1, keepdim=True)
         residual = residual - residual.mean(-1, keepdim=True)
-    return direction / (residual.square().mean(-1, keepdim=True) + norm.epsilon).sqrt()
+    return directions / (residual.square().mean(-1) + norm.epsilon).sqrt()[:, None, None]
 
 
-def direct_effects(model: Model, prompts: Prompts, trace: Trace, direction: Tensor) -> Tensor:
-    """The direct effect of each sublayer that ran, [batch, layer, attention or MLP]."""
+def direct_effects(model: Model, prompts: Prompts, trace: Trace, directions: Tensor) -> Tensor:
+    """The direct effect of each sublayer that ran, [batch, token, layer, attention or MLP]."""
     outputs = [prompts.at_last(trace[site].transpose(1, 2)) for site in _sublayers(model)]
-    return torch.einsum("sblw,bw->bls", torch.stack(outputs), direction)
+    return torch.einsum("sblw,btw->btls", torch.stack(outputs), directions)
+
+
+def repair(loss: np.ndarray, compensation: np.ndarray) -> float:
+    """Σ D·C / Σ D² over the units' mean loss D and mean compensation C; both are [prompt, unit].
+
+    Only the units with a clearly positive D count. With none, the result is NaN.
+    """
+    lost, regained = loss.mean(0), compensation.mean(0)
+    counts = lost > np.maximum(LEAST_LOSS, CLEAR * loss.std(0, ddof=1) / len(loss) ** 0.5)
+    lost, regained = lost[counts], regained[counts]
+    return float(lost @ regained / (lost @ lost)) if counts.any() else np.nan
+
+
+def slopes(loss: np.ndarray, compensation: np.ndarray) -> dict[str, np.ndarray]:
+    """Regress compensation on loss across prompts; both are [prompt, layer, unit].
+
+    Returns:
+        The slope of each of the `units` and `layers`, that of `all` units, and the standard `error`
+        of the last. A slope that is undefined is NaN.
+    """
+    spread = loss - loss.mean(0)
+    products = np.stack([spread * (compensation - compensation.mean(0)), np.square(spread)])
+    moments = products.mean(1)
+
+    def slope(covariance: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        return covariance / np.where(variance > LEAST_SPREAD**2, variance, np.nan)
+
+    covariance, variance = moments.sum((1, 2))
+    overall = slope(covariance, variance)
+    # The units of one prompt are not independent, so the error is clustered by prompt.
+    residuals = (products[0] - overall * products[1]).sum((1, 2))
+    return {
+        "units": slope(*moments),
+        "layers": slope(*moments.sum(2)),
+        "all": overall,
+        "error": slope(residuals.std(ddof=1) / len(loss) ** 0.5, variance),
+    }
 
 
 def _sublayers(model: Model) -> list[str]:
@@ -51,29 +98,35 @@ class Hydra(Metric):
     """How much later sublayers compensate when an attention layer or head is ablated.
 
     At one position, the unit's output is replaced by its output on other windows (resample
-    ablation). Its `loss` is the drop in its direct effect on the top token's logit, and its
-    `compensation` is the rise in the direct effects of all later sublayers. `slope` regresses
-    compensation on loss across prompts, pooled over the units that have a sublayer after them; 1 is
-    full repair. The null is an untrained model's slope, or 0 if that is higher. `slope_error` is
-    the standard error over prompts.
+    ablation). Its `loss` is the drop in its direct effect on the true token's logit, and its
+    `compensation` is the rise in the direct effects of all later sublayers. `repair` is the share
+    of the mean loss that is made up, over the units that have a sublayer after them and a clear
+    loss; 1 is full repair. Its null is 0, which is what later sublayers that do not respond give.
+
+    `slope` is the paper's score. It regresses compensation on loss across prompts, for the model's
+    top token, and `slope_error` is its standard error. It has no onset, because its intercept is
+    free: it can be positive while later sublayers make the damage worse.
 
     Args:
         units: Ablate each attention layer, or each head.
         prompts: Held-out windows, each read at one of its scored positions.
-        donors: Other windows whose outputs are patched in, one at a time.
+        donors: How many other windows each prompt has, whose outputs are patched in one at a time.
         chunk: Prompts in one pass.
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
     """
 
     units: Literal["layers", "heads"] = "layers"
-    prompts: int = 128
-    donors: int = 4
-    chunk: int = 16
+    prompts: int = 512
+    donors: int = 2
+    chunk: int = 32
     stride: int = 2
+
+    version = 2
 
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(3, prompts=self.prompts)
         stream.check_counts(prompts=self.prompts, donors=self.donors)
+        stream.check_counts(**{"prompts × donors": self.prompts * self.donors})
         model.require_sites("resid_pre", "z", "attn_out", "resid_post")
         model.unembedding()
         model.final_norm()
@@ -83,110 +136,104 @@ class Hydra(Metric):
         )
 
     def prepare(self, stream: Stream, model: Model) -> Chunk:
-        examples = stream.examples("validation", np.arange(self.prompts + self.donors))
+        examples = stream.examples("validation", np.arange(self.prompts * (1 + self.donors)))
         scored = examples.targets[: self.prompts] != IGNORED
         require(scored.any(1).all(), "a validation window has no target")
         last = np.where(scored, stream.rng("hydra").random(scored.shape), -1).argmax(1)
-        windows = Inputs.from_examples(examples)
-        self._donors = windows[self.prompts :]
         # Sorting by position lets a causal model's chunks be truncated.
-        order = np.argsort(last, kind="stable")
-        inputs: Chunk = {"inputs": windows[order], "last": torch.as_tensor(last[order])}
-        self._last_has_follower = len(_sublayers(model)) > 1
-        untrained = model.untrained()
-        donated, chunks = self.fit(untrained), []
+        order, windows = np.argsort(last, kind="stable"), Inputs.from_examples(examples)
+        inputs: Chunk = {
+            "inputs": windows[order],
+            "last": torch.as_tensor(last[order]),
+            "target": torch.as_tensor(examples.targets[order, last[order]]),
+        }
+        for donor in range(self.donors):
+            inputs[f"donor{donor}"] = windows[order + (1 + donor) * self.prompts]
+        self._followed = model.layers if len(_sublayers(model)) > 1 else model.layers - 1
+        untrained, chunks = model.untrained(), []
         for rows in torch.arange(self.prompts).split(self.chunk):
             chunk = {name: values[rows].to(model.device) for name, values in inputs.items()}
-            chunks.append(self.measure(untrained, chunk, donated))
-        self._untrained = self._statistics(
-            {name: torch.cat([chunk[name].cpu() for chunk in chunks]) for name in chunks[0]}
-        )
+            chunks.append(self.measure(untrained, chunk))
+        self._untrained = {
+            name: torch.cat([chunk[name].cpu() for chunk in chunks]) for name in chunks[0]
+        }
+        self._untrained_slopes = self._slopes(self._untrained)
         return inputs
 
-    def fit(self, model: Model) -> Tensor:
-        """The donors' head outputs, [donor, layer, position, head, head width]."""
-        return model.run(self._donors.to(model.device), "z", logits=False)["z"]
-
-    def measure(self, model: Model, inputs: Chunk, donated: Tensor) -> Rows:
+    def measure(self, model: Model, inputs: Chunk) -> Rows:
         """Ablate each unit in turn, and measure the changes in direct effect.
 
-        `loss` is [batch, layer, unit], and `response` is
+        `loss` and `compensation` are [batch, layer, unit], for the true token. The names that begin
+        with `top_` are for the top token. `response` is for the true token, and is
         [batch, layer, unit, responding layer, sublayer].
         """
-        windows, last = inputs["inputs"], inputs["last"]
-        if model.causal and windows.prefix is None:
-            windows = Inputs(windows.tokens[:, : int(last.max()) + 1])
-        prompts, sites, final = Prompts(windows.tokens, last), _sublayers(model), model.layers - 1
+        last, sites, final = inputs["last"], _sublayers(model), model.layers - 1
+        windows = _up_to(model, inputs["inputs"], last)
+        prompts = Prompts(windows.tokens, last)
         read: list[Address] = [*sites, "resid_pre", ("resid_post", final)]
         clean = model.run(windows, read, logits=False)
-        direction = reading_direction(model, prompts.at_last(clean["resid_post", final]))
-        before = direct_effects(model, prompts, clean, direction)
+        residual = prompts.at_last(clean["resid_post", final])
+        tokens = torch.stack([inputs["target"], read_out(model, residual).argmax(-1)], 1)
+        directions = reading_directions(model, residual, tokens)
+        before = direct_effects(model, prompts, clean, directions)
         units = torch.eye(model.heads, dtype=torch.bool, device=model.device)[..., None]
         units = units if self.units == "heads" else units.any(0, keepdim=True)
-        change = before.new_zeros(len(windows), model.layers, len(units), *before.shape[1:])
-        for layer, unit, donor in np.ndindex(model.layers, len(units), self.donors):
-            write: dict[Address, Edit] = {
-                ("resid_pre", layer): clean["resid_pre", layer],
-                ("z", layer): prompts.replace(donated[donor, layer, last], units[unit]),
-            }
-            ablated = model.run(windows, sites, write, start=layer, logits=False)
-            after = direct_effects(model, prompts, ablated, direction)
-            change[:, layer, unit, layer:] += (after - before[:, layer:]) / self.donors
-        own = change[..., 0].diagonal(dim1=1, dim2=3)
-        loss = -own.transpose(1, 2)
+        change = before.new_zeros(*before.shape[:2], model.layers, len(units), *before.shape[2:])
+        for donor in range(self.donors):
+            donated = model.run(_up_to(model, inputs[f"donor{donor}"], last), "z", logits=False)
+            for layer, unit in np.ndindex(model.layers, len(units)):
+                write: dict[Address, Edit] = {
+                    ("resid_pre", layer): clean["resid_pre", layer],
+                    ("z", layer): prompts.replace(
+                        prompts.at_last(donated["z", layer]), units[unit]
+                    ),
+                }
+                ablated = model.run(windows, sites, write, start=layer, logits=False)
+                after = direct_effects(model, prompts, ablated, directions)
+                change[:, :, layer, unit, layer:] += (after - before[:, :, layer:]) / self.donors
+        own = change[..., 0].diagonal(dim1=2, dim2=4)
+        loss = -own.transpose(2, 3)
         own.zero_()
-        return {"loss": loss, "response": change}
-
-    def _statistics(self, rows: Rows) -> dict[str, np.ndarray]:
-        """Compute the means and regression slopes over prompts.
-
-        `loss`, `compensation` and `slope` are [layer, unit], and `response` has two more axes.
-        `pooled` is the slope of each layer, `all` is the slope over all units, and `error` is its
-        standard error. A slope that is undefined is NaN.
-        """
-        loss, response = rows["loss"].double().numpy(), rows["response"].double().numpy()
-        compensation = response.sum((-1, -2))
-        spread = loss - loss.mean(0)
-        if not self._last_has_follower:
-            spread[:, -1] = 0
-        products = np.stack([spread * (compensation - compensation.mean(0)), np.square(spread)])
-        moments = products.mean(1)
-
-        def slope(covariance: np.ndarray, variance: np.ndarray) -> np.ndarray:
-            return covariance / np.where(variance > LEAST_SPREAD**2, variance, np.nan)
-
-        covariance, variance = moments.sum((1, 2))
-        overall = slope(covariance, variance)
-        # The units of one prompt are not independent, so the error is clustered by prompt.
-        residuals = (products[0] - overall * products[1]).sum((1, 2))
+        compensation = change.sum((-1, -2))
         return {
-            "loss": loss.mean(0),
-            "compensation": compensation.mean(0),
-            "response": response.mean(0),
-            "slope": slope(*moments),
-            "pooled": slope(*moments.sum(2)),
-            "all": overall,
-            "error": slope(residuals.std(ddof=1) / len(loss) ** 0.5, variance),
+            "loss": loss[:, 0],
+            "compensation": compensation[:, 0],
+            "top_loss": loss[:, 1],
+            "top_compensation": compensation[:, 1],
+            "response": change[:, 0],
         }
 
-    def summarize(self, rows: Rows, donated: Tensor) -> Summary:
-        found, untrained = self._statistics(rows), self._untrained
-        arrays = {name: found[name] for name in ("loss", "compensation", "slope", "response")}
-        summary = Summary(arrays=arrays)
-        pairs = {"slope": (found["all"], np.fmax(untrained["all"], 0))}
-        for layer, slope in enumerate(found["pooled"]):
-            pairs[f"slope/layer{layer}"] = slope, np.fmax(untrained["pooled"][layer], 0)
-            for name in ("loss", "compensation"):
-                pairs[f"{name}/layer{layer}"] = (
-                    found[name][layer].mean(),
-                    untrained[name][layer].mean(),
-                )
+    def _slopes(self, rows: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+        loss, compensation = (rows[f"top_{name}"].double().numpy() for name in EFFECTS)
+        followed = np.arange(loss.shape[1]) < self._followed
+        return slopes(loss * followed[:, None], compensation)
+
+    def scores(self, rows: Mapping[str, Tensor]) -> Summary:
+        effects = {name: rows[name].double().numpy() for name in EFFECTS}
+        followed = (each[:, : self._followed].reshape(len(each), -1) for each in effects.values())
+        found, untrained = self._slopes(rows), self._untrained_slopes
+        pairs = {
+            "repair": (repair(*followed), 0.0),
+            "slope": (found["all"], np.fmax(untrained["all"], 0)),
+        }
+        for layer, slope in enumerate(found["layers"]):
+            pairs[f"slope/layer{layer}"] = slope, np.fmax(untrained["layers"][layer], 0)
+            for name, values in effects.items():
+                null = self._untrained[name].numpy()[:, layer].mean()
+                pairs[f"{name}/layer{layer}"] = values[:, layer].mean(), null
+        summary = Summary(arrays={name: each.mean(0) for name, each in effects.items()})
+        summary.arrays["slope"] = found["units"]
         for name, (value, null) in pairs.items():
             if np.isfinite(value):
                 summary.scalars[name], summary.nulls[name] = float(value), float(null)
         if "slope" in summary.scalars:
             summary.scalars["slope_error"] = summary.errors["slope"] = float(found["error"])
-        by_sublayer = np.moveaxis(found["response"].reshape(-1, *found["response"].shape[2:]), 2, 0)
+        return summary
+
+    def summarize(self, rows: Rows) -> Summary:
+        summary = self.scores(rows)
+        response = summary.arrays["response"] = rows["response"].double().numpy().mean(0)
+        by_sublayer = np.moveaxis(response.reshape(-1, *response.shape[2:]), 2, 0)
         maps = dict(zip(("attention's response", "MLP's response"), by_sublayer, strict=False))
         limit = float(np.abs(by_sublayer).max()) or 1.0
         ablated = "ablated layer" if self.units == "layers" else "ablated head, layer by layer"
@@ -196,4 +243,11 @@ class Hydra(Metric):
         return summary
 
     def onsets(self) -> list[Mechanism | Stages]:
-        return [Mechanism("slope")]
+        return [Mechanism("repair")]
+
+
+def _up_to(model: Model, windows: Inputs, last: Tensor) -> Inputs:
+    """Drop the tokens that come after every position in `last`, if the model cannot see them."""
+    if model.causal and windows.prefix is None:
+        return Inputs(windows.tokens[:, : int(last.max()) + 1])
+    return windows

@@ -9,6 +9,12 @@ import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.heads import (
+    best_head,
+    nearby_attention,
+    previous_token_head,
+    unmatched,
+)
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import require_next_token, words
 from emergence.datamodules.stream import Stream
@@ -23,6 +29,11 @@ SHORTEST_PERIOD = 12
 HEAD_SCORES = ("prefix_matching", "previous_token", "duplicate_token", "logit_attribution")
 OTHER_PERIOD = "prefix_matching_other_period"
 
+MATCHED = ("prefix_matching", "duplicate_token", "recall_accuracy")
+"""The scores whose null is measured on a control sequence, in which the halves do not match."""
+
+CONTROL = "/unmatched"
+
 
 def _attributes_logits(model: Model) -> bool:
     """Whether each head's output reaches the logits through known linear maps."""
@@ -35,24 +46,32 @@ def _attributes_logits(model: Model) -> bool:
     return True
 
 
-def score_repeats(model: Model, tokens: Tensor) -> Rows:
+def score_repeats(model: Model, tokens: Tensor, attribute: bool = True) -> Rows:
     """Score tokens [batch, 2 * period], which are `period` distinct ids repeated once.
 
+    Args:
+        model: A causal model.
+        tokens: The sequences. The answers are read from their first halves.
+        attribute: Whether `logit_attribution` is wanted.
+
     Returns:
-        `recall_accuracy` and `recall_rank` as [batch], and each of `HEAD_SCORES` for which the
-        model has the sites as [batch, layer, head]. All are means over the queries in the second
-        half.
+        `recall_accuracy` and `recall_rank` as [batch]; and, if the model has the sites, each of
+        `HEAD_SCORES` as [batch, layer, head] and `nearby_attention` as `nearby`. All are means over
+        the queries in the second half.
     """
     period = tokens.shape[1] // 2
     queries = torch.arange(period, 2 * period, device=tokens.device)
     ids, answers = tokens[:, :period], (queries + 1) % period
-    wanted = {"pattern": "pattern" in model.sites, "z": _attributes_logits(model)}
+    wanted = {"pattern": "pattern" in model.sites, "z": attribute and _attributes_logits(model)}
     trace = model.run(tokens, read=[site for site in wanted if wanted[site]])
     scores: dict[str, list[Tensor]] = defaultdict(list)
     if wanted["pattern"]:
         for name, back in zip(HEAD_SCORES, (period - 1, 1, period), strict=False):
             for layer in range(model.layers):
                 scores[name].append(trace["pattern", layer][..., queries, queries - back].mean(-1))
+        scores["nearby"] = [
+            nearby_attention(trace["pattern", n], period) for n in range(model.layers)
+        ]
     if wanted["z"]:
         rows = model.unembedding()[ids]
         for layer in range(model.layers):
@@ -93,7 +112,8 @@ def head_scores(model: Model, tokens: Tensor | np.ndarray | list) -> dict[str, T
             chunks = [score_repeats(model.eval(), chunk) for chunk in ids.split(16)]
     finally:
         model.train(training)
-    return {name: torch.cat([chunk[name] for chunk in chunks]).mean(0) for name in chunks[0]}
+    names = (name for name in chunks[0] if name != "nearby")
+    return {name: torch.cat([chunk[name] for chunk in chunks]).mean(0) for name in names}
 
 
 def chance_levels(period: int, outputs: int) -> dict[str, float]:
@@ -132,8 +152,11 @@ class Induction(Metric):
 
     A model's score is that of its best head. Ids are drawn uniformly; if the language supports it,
     they are also put in a grammatical order and scored under `grammatical/`.
-    `prefix_matching_other_period` scores the same head on a shorter repeat, where a head that looks
-    a fixed distance back fails.
+    `prefix_matching_other_period` scores the same head on a shorter repeat.
+
+    A head can find the right place by position and word class alone. So the nulls of prefix
+    matching, duplicate-token attention and recall are the same scores once the first half's ids
+    have been rotated within each word class.
 
     Recall needs only the logits. The attention scores are added if the model has the site
     `pattern`, and `logit_attribution` if it has `z` and linear maps from there to the logits.
@@ -148,6 +171,8 @@ class Induction(Metric):
     sequences: int = 100
     period: int | None = None
     chunk: int = 25
+
+    version = 2
 
     def _period(self, stream: Stream) -> int:
         return self.period or min(50, stream.language.context // 2, len(words(stream.language)))
@@ -186,6 +211,9 @@ class Induction(Metric):
             for name, null in self._nulls.items()
             if not name.removeprefix("grammatical/").startswith(tuple(absent))
         }
+        for kind in sorted(inputs.keys() - {"shorter"}):
+            half = np.split(inputs[kind], 2, axis=1)[0]
+            inputs[kind + CONTROL] = unmatched(half, stream.language, rng)
         self._example = torch.as_tensor(inputs["random"][:1])
         return inputs
 
@@ -197,27 +225,35 @@ class Induction(Metric):
         return trace["pattern"][0].cpu().numpy()
 
     def measure(self, model: Model, inputs: Rows, example: np.ndarray | None = None) -> Rows:
-        rows = score_repeats(model, inputs["random"])
+        rows = {}
+        for kind, prefix in (("random", ""), ("grammatical", "grammatical/")):
+            if kind in inputs:
+                own = score_repeats(model, inputs[kind])
+                control = score_repeats(model, inputs[kind + CONTROL], attribute=False)
+                rows |= {prefix + name: values for name, values in own.items()}
+                rows |= {prefix + name + CONTROL: control[name] for name in MATCHED if name in own}
         if OTHER_PERIOD in self._nulls:
-            rows[OTHER_PERIOD] = score_repeats(model, inputs["shorter"])["prefix_matching"]
-        if "grammatical" in inputs:
-            ordered = score_repeats(model, inputs["grammatical"])
-            rows |= {f"grammatical/{name}": value for name, value in ordered.items()}
-        return {name: rows[name].double() for name in self._nulls}
+            shorter = score_repeats(model, inputs["shorter"], attribute=False)
+            rows[OTHER_PERIOD] = shorter["prefix_matching"]
+        kept = (name for name in rows if name.removesuffix(CONTROL) in [*self._nulls, "nearby"])
+        return {name: rows[name].double() for name in kept}
 
-    def scores(
-        self, rows: Mapping[str, Tensor], example: np.ndarray | None = None
-    ) -> dict[str, float]:
-        means = {name: rows[name].mean(0).numpy() for name in rows}
-        scores = {name: float(mean.max()) for name, mean in means.items()}
-        if OTHER_PERIOD in means:
+    def scores(self, rows: Mapping[str, Tensor], example: np.ndarray | None = None) -> Summary:
+        means = {name: rows[name].numpy().mean(0) for name in rows}
+        scores, nulls = {name: float(means[name].max()) for name in self._nulls}, dict(self._nulls)
+        for name in (name for name in scores if name + CONTROL in means):
+            _, null = best_head(means[name], means[name + CONTROL])
+            nulls[name] = null if means[name].ndim else max(null, nulls[name])
+        if "nearby" in means:
+            _, nulls["previous_token"] = previous_token_head(means["nearby"])
             best = means["prefix_matching"].argmax()
             scores[OTHER_PERIOD] = float(means[OTHER_PERIOD].flat[best])
-        return scores
+        return Summary(scores, nulls)
 
     def summarize(self, rows: Rows, example: np.ndarray | None = None) -> Summary:
-        heads = {name: values.mean(0).numpy() for name, values in rows.items() if values.ndim > 1}
-        summary = Summary(self.scores(rows), self._nulls, arrays=heads)
+        summary = self.scores(rows)
+        heads = {name: values.mean(0).numpy() for name, values in rows.items() if values.ndim == 3}
+        summary.arrays = heads
         if maps := {name.replace("_", " "): heads[name] for name in HEAD_SCORES if name in heads}:
             summary.figures["heads"] = lambda: heat_maps(maps, "head", "layer")
         if example is not None:
@@ -227,7 +263,12 @@ class Induction(Metric):
         return summary
 
     def onsets(self) -> list[Mechanism | Stages]:
-        scores = [OTHER_PERIOD, "logit_attribution", "recall_accuracy"]
+        # Even an ideal copier's logit attribution stays low if its head is narrow, so recall is
+        # what times the copying.
+        scores = ["previous_token", "duplicate_token", "recall_accuracy"]
         scores += ["grammatical/prefix_matching", "grammatical/recall_accuracy"]
-        rules = [Mechanism("prefix_matching", PUBLISHED_THRESHOLD), *map(Mechanism, scores)]
+        rules = [
+            Mechanism("prefix_matching", published=PUBLISHED_THRESHOLD),
+            *map(Mechanism, scores),
+        ]
         return [rule for rule in rules if rule.score in self._nulls]

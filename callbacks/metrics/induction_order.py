@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.heads import best_head, unmatched
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import Prompts, hits, pad, require_next_token, words
 from emergence.datamodules.stream import Stream
@@ -56,7 +58,7 @@ class InductionOrder(Metric):
 
     `duplicate_token/kK` is the "order k" score of Rohweder et al.: on a repeated sequence, the best
     head's attention on the first occurrence of the query's own token. The first k queries are left
-    out.
+    out. Its null is the attention on that place once the halves no longer match, as in `Induction`.
 
     For a model without the site `pattern`, only the accuracies are measured.
 
@@ -71,6 +73,8 @@ class InductionOrder(Metric):
     sequences: int = 50
     chunk: int = 5
     stride: int = 2
+
+    version = 2
 
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(1, orders=self.orders)
@@ -105,6 +109,7 @@ class InductionOrder(Metric):
             inputs[f"tokens{order}"] = prompts.tokens.unflatten(0, (-1, SEGMENTS))
             inputs[f"last{order}"] = prompts.last.view(-1, SEGMENTS)
             inputs[f"places{order}"] = torch.tensor([places for _, places in drawn])
+        inputs["unmatched"] = torch.as_tensor(unmatched(np.array(repeats), stream.language, rng))
         return inputs
 
     def measure(self, model: Model, inputs: Rows) -> Rows:
@@ -122,23 +127,24 @@ class InductionOrder(Metric):
             candidates = tokens[:, 0].gather(1, places).repeat_interleave(SEGMENTS, 0)
             won = hits(logits.gather(1, candidates), rows % SEGMENTS)
             by_order["accuracy"].append(won.view(-1, SEGMENTS).mean(1))
-        if self._has_heads:
-            trace = model.run(inputs["repeats"], read="pattern", logits=False)
+        repeats = {"duplicate_token": inputs["repeats"], "unmatched": inputs["unmatched"]}
+        for name, tokens in repeats.items() if self._has_heads else ():
+            trace = model.run(tokens, read="pattern", logits=False)
             back = torch.stack(
                 [trace["pattern", n].diagonal(-self._period, -2, -1) for n in layers], 1
             )
-            by_order["duplicate_token"] = [back[..., order:].mean(-1) for order in self._orders]
+            by_order[name] = [back[..., order:].mean(-1) for order in self._orders]
         return {name: torch.stack(values, 1) for name, values in by_order.items()}
 
     def summarize(self, rows: Rows) -> Summary:
         means = {name: values.double().mean(0).numpy() for name, values in rows.items()}
         summary = Summary(arrays=means)
-        for order in self._orders:
-            visible = np.arange(self._period + order, 2 * self._period) + 1
-            for name, mean in means.items():
-                null = float(np.mean(1 / visible)) if name == "duplicate_token" else 1 / SEGMENTS
-                summary.scalars[f"{name}/k{order}"] = float(mean[order - 1].max())
-                summary.nulls[f"{name}/k{order}"] = null
+        for order, name in product(self._orders, [name for name in means if name != "unmatched"]):
+            mean = means[name][order - 1]
+            score, null = float(mean.max()), 1 / SEGMENTS
+            if name == "duplicate_token":
+                score, null = best_head(mean, means["unmatched"][order - 1])
+            summary.scalars[f"{name}/k{order}"], summary.nulls[f"{name}/k{order}"] = score, null
         if self._has_heads:
             maps = {f"order {order}": means["attention"][order - 1] for order in self._orders[:4]}
             summary.figures["attention"] = lambda: heat_maps(maps, "head", "layer")
@@ -147,5 +153,5 @@ class InductionOrder(Metric):
     def onsets(self) -> list[Mechanism | Stages]:
         accuracies = [f"accuracy/k{order}" for order in self._orders]
         attention = [f"attention/k{order}" for order in self._orders]
-        names = [*attention, *accuracies, "duplicate_token/k1"] if self._has_heads else accuracies
+        names = [*accuracies, *attention, "duplicate_token/k1"] if self._has_heads else accuracies
         return [Mechanism(name) for name in names]

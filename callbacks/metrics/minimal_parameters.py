@@ -43,6 +43,7 @@ class MinimalParameters(Metric):
                 "diagonal_excess": float(matching[diagonal].mean() - matching[~diagonal].mean()),
             },
             nulls={"previous_token": 1 / len(scores), "diagonal_excess": 0.0},
+            errors={"previous_token": 0.0},  # It is read from the weights, with no sample.
             arrays={"offset_scores": scores.numpy(), "matching": matching.numpy()},
             figures={
                 "offset_scores": lambda: lines({"v": scores.numpy()}, "offset", "score"),

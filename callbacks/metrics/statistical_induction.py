@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.heads import nearby_attention, previous_token_head
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import require_next_token
 from emergence.core.memory import require_memory
@@ -38,7 +39,8 @@ class StatisticalInduction(Metric):
     far ones, so position alone earns some mass. A head's null is therefore the greater of
     `uniform_share` and the mass that its pattern puts on another window's matches. The model's
     score is that of the head furthest above its null. `previous_token` is the most attention that
-    any head gives to the position before the query.
+    any head gives to the position before the query; its null is the attention on either side of
+    that position.
 
     Args:
         windows: How many validation windows to average over.
@@ -49,6 +51,8 @@ class StatisticalInduction(Metric):
     windows: int = 64
     length: int = 1
     chunk: int = 32
+
+    version = 2
 
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(2, windows=self.windows)
@@ -85,7 +89,7 @@ class StatisticalInduction(Metric):
             "uniform": (own.sum(-1) / visible).sum(-1),
             "mass": torch.einsum("blhqk,bqk->blh", pattern, own.float()),
             "mass_on_others": torch.einsum("blhqk,bqk->blh", pattern, other.float()),
-            "previous": pattern.diagonal(-1, -2, -1).mean(-1),
+            "nearby": nearby_attention(pattern, 1),
         }
 
     def summarize(self, rows: Rows, example: np.ndarray) -> Summary:
@@ -93,10 +97,8 @@ class StatisticalInduction(Metric):
             (rows[name].double().sum(0) / rows["queries"].sum()).numpy()
             for name in ("mass", "mass_on_others", "uniform")
         )
-        previous, nulls = (
-            rows["previous"].double().mean(0).numpy(),
-            np.maximum(by_position, uniform),
-        )
+        nearby, nulls = rows["nearby"].double().mean(0).numpy(), np.maximum(by_position, uniform)
+        previous = nearby[..., 1]
         best = np.unravel_index((mass - nulls).argmax(), mass.shape)
         maps = {"prefix matching": mass, "its null": nulls, "previous token": previous}
         patterns = {
@@ -111,7 +113,7 @@ class StatisticalInduction(Metric):
             },
             nulls={
                 "prefix_matching": float(nulls[best]),
-                "previous_token": float(np.mean(1 / np.arange(2, self._example.shape[1] + 1))),
+                "previous_token": previous_token_head(nearby)[1],
             },
             arrays={"prefix_matching": mass, "null": nulls, "previous_token": previous},
             figures={

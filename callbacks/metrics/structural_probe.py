@@ -1,6 +1,6 @@
 """The structural probe, after Hewitt and Manning (NAACL 2019)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -36,6 +36,9 @@ MAX_FLOATS = 1 << 28
 BATCH = 32
 FEWEST_SENTENCES = 6
 
+LONG = 3
+"""An edge is long if its ends are at least this many words apart."""
+
 RANKED_WORDS = 5
 """The fewest words for a sentence to count in Spearman, as in Hewitt and Manning.
 
@@ -66,7 +69,7 @@ class StructuralProbe(Metric):
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
     """
 
-    sentences: int = 768
+    sentences: int = 2400
     longest: int = 50
     tree: Literal["dependency", "constituency"] | None = None
     layers: list[int] | None = None
@@ -75,6 +78,8 @@ class StructuralProbe(Metric):
     split: str = "validation"
     chunk: int = 32
     stride: int = 2
+
+    version = 2
 
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(FEWEST_SENTENCES, sentences=self.sentences)
@@ -126,9 +131,10 @@ class StructuralProbe(Metric):
             controls[name] = [self._score(part, _predict(reader, maps, part)) for part in parts]
         controls["neighbours"] = [self._score(part, _linear_distances(part)) for part in parts]
         self._controls = {
-            name: self._means({key: torch.cat([part[key] for part in rows]) for key in rows[0]})
+            name: {key: np.concatenate([part[key] for part in rows]) for key in rows[0]}
             for name, rows in controls.items()
         }
+        self._words = np.array([len(sentence) for sentence in self._test_sentences])
         return {"index": np.arange(count)}
 
     def _distances(self, sentence: Sentence) -> np.ndarray:
@@ -157,55 +163,73 @@ class StructuralProbe(Metric):
     def measure(self, model: Model, inputs: Rows, maps: Tensor) -> Rows:
         part = [self._test_sentences[index] for index in inputs["index"].tolist()]
         read = partial(layer_vectors, model, self._layers)
-        return self._score(part, _predict(read, maps, part))
+        return self._score(part, _predict(read, maps, part)) | inputs
 
     def _score(self, part: Sequence[Sentence], predicted: np.ndarray) -> Rows:
-        """Score padded distances [probe, sentence, word, word], giving rows [sentence, probe]."""
-        rows = np.zeros((3, len(part), len(predicted)))
-        for row, sentence in enumerate(part):
-            tables, gold = predicted[:, row, : len(sentence), : len(sentence)], self._gold[sentence]
-            rows[0, row] = distances.spearman(tables, gold)
-            if self._dependency:
-                rows[1, row], rows[2, row] = distances.attachments(
-                    tables, gold, sentence.punctuation
-                )
-            # A diverged model's distances still give a tree, but a meaningless one.
-            rows[:, row, ~np.isfinite(tables).all((1, 2))] = np.nan
-        scores = dict(zip(("spearman", "found", "edges"), torch.as_tensor(rows), strict=True))
-        return scores | {"words": torch.tensor([len(sentence) for sentence in part])}
+        """Score padded distances [probe, sentence, word, word], giving rows [sentence, probe].
 
-    def _means(self, rows: Rows) -> dict[str, np.ndarray]:
+        For `uuas` and `long_edges` there is a last axis: the edges found, and the edges in all.
+        """
+        words = np.array([len(sentence) for sentence in part])
+        spearman, edges = (
+            np.zeros((len(part), len(predicted))),
+            np.zeros((2, len(part), len(predicted), 2)),
+        )
+        for length in np.unique(words):
+            rows = np.flatnonzero(words == length)
+            tables = predicted[:, rows, :length, :length]
+            gold = np.stack([self._gold[part[row]] for row in rows])
+            # A diverged model's distances still give a tree, but a meaningless one.
+            finite = np.isfinite(tables).all((2, 3))
+            spearman[rows] = np.where(finite, distances.spearman(tables, gold), np.nan).T
+            for place, row in enumerate(rows if self._dependency else ()):
+                found, apart = distances.attachments(
+                    tables[:, place], gold[place], part[row].punctuation
+                )
+                for counts, kind in zip(edges, (found, found[:, apart >= LONG]), strict=True):
+                    counts[row, :, 0], counts[row, :, 1] = kind.sum(1), kind.shape[1]
+        scores = {"spearman": spearman, "uuas": edges[0], "long_edges": edges[1]}
+        return {name: torch.as_tensor(values) for name, values in scores.items()}
+
+    def _means(self, rows: Mapping[str, np.ndarray], words: np.ndarray) -> dict[str, np.ndarray]:
         """Average each score over the corpus, [probe]. `spearman` weights all lengths equally."""
-        words = rows["words"].numpy()
-        lengths = np.unique(words)
-        lengths = lengths[lengths >= min(RANKED_WORDS, lengths[-1])]
-        by_length = [rows["spearman"].numpy()[words == n].mean(0) for n in lengths]
-        means = {"spearman": np.mean(by_length, axis=0)}
-        if self._dependency:
-            means["uuas"] = (rows["found"].sum(0) / rows["edges"].sum(0)).numpy()
+        weights = (words >= min(RANKED_WORDS, words.max())) / np.bincount(words)[words]
+        means = {"spearman": weights @ rows["spearman"] / weights.sum()}
+        for name in ("uuas", "long_edges"):
+            found, edges = rows[name].sum(0).T
+            if edges.all():
+                means[name] = found / edges
         return means
 
     @property
     def _headline(self) -> str:
-        return "uuas" if self._dependency else "spearman"
+        return "long_edges" if self._dependency else "spearman"
 
     def summarize(self, rows: Rows, maps: Tensor) -> Summary:
         if not rows["spearman"].isfinite().all():
             return Summary()
+        index = rows["index"].numpy()
+        words = self._words[index]
+        control_means = {
+            control: self._means({name: values[index] for name, values in each.items()}, words)
+            for control, each in self._controls.items()
+        }
         summary = Summary(scalars={"left_out": self._left_out})
         summary.arrays["layers"] = np.array(self._layers)
-        for name, scores in self._means(rows).items():
+        for name, scores in self._means({n: rows[n].numpy() for n in rows}, words).items():
             controls = {
-                control: float(means[name].max()) for control, means in self._controls.items()
+                control: float(means[name].max()) for control, means in control_means.items()
             }
             labels = [name, *(f"layer{layer}/{name}" for layer in self._layers)]
             summary.scalars |= zip(labels, map(float, [scores.max(), *scores]), strict=True)
             summary.scalars |= {f"controls/{name}/{key}": level for key, level in controls.items()}
             summary.nulls |= dict.fromkeys(labels, max(controls.values()))
             summary.arrays[name] = scores
-        name, curve = self._headline, np.full(self._layers[-1] + 1, np.nan)
+        name = "uuas" if self._dependency else "spearman"
         summary.scalars["margin"] = summary.scalars[name] - summary.nulls[name]
         summary.nulls["margin"] = 0.0
+        name = self._headline if self._headline in summary.scalars else name
+        curve = np.full(self._layers[-1] + 1, np.nan)
         curve[self._layers] = summary.arrays[name]
         curves = {"model": curve, "best control": np.full_like(curve, summary.nulls[name])}
         if len(curve) == len(self._layers) > 1:

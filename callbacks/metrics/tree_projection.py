@@ -19,7 +19,15 @@ from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
-RESULTS = ("score", "score_per_split", "f1", "f1_whole")
+RESULTS = ("rank_gap", "score", "score_per_split", "f1", "f1_whole")
+IN_EVERY_VIEW = ("rank_gap", "score", "f1")
+
+RANK_GAP_MARGIN = 0.05
+"""About half of what a perfect chart of 16 words scores, which is too little for 0.1."""
+
+SPANS = 900
+"""With this many spans in the trees, three standard errors of the rank gap are below its margin."""
+
 SHUFFLES = 4
 DRAWN = 3
 DRAWN_WORDS = 12
@@ -37,8 +45,13 @@ class TreeProjection(Metric):
     `f1_whole` counts it. These names refer to the first threshold and the last layer; the other
     pairs are logged under `thresholdT/layerL/`.
 
+    Any noisy chart has a high `score`, so `rank_gap` is what is timed. It is how much lower the
+    chosen spans rank, among the spans of their length, than those chosen from a shuffled chart. It
+    is positive if spans of low SCI nest in one another.
+
     Args:
-        sentences: How many to average over.
+        sentences: How many to average over; null takes enough to give 900 spans, which is 65
+            sentences of 16 words.
         longest: Longer sentences, in words, are left out; `left_out` is their share.
         thresholds: Each is the first layer in which attention is confined; null tries every layer
             in turn.
@@ -49,7 +62,7 @@ class TreeProjection(Metric):
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
     """
 
-    sentences: int = 64
+    sentences: int | None = None
     longest: int = 32
     thresholds: list[int] | None = None
     search: Literal["greedy", "exact"] = "greedy"
@@ -57,6 +70,8 @@ class TreeProjection(Metric):
     tokens_at_once: int = 2048
     chunk: int = 16
     stride: int = 2
+
+    version = 2
 
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(1, sentences=self.sentences, tokens_at_once=self.tokens_at_once)
@@ -69,8 +84,11 @@ class TreeProjection(Metric):
             "since a higher one confines nothing",
         )
         chosen, self._left_out = choose_sentences(
-            stream, self.split, self.sentences, self.longest, model.causal
+            stream, self.split, self.sentences or SPANS, self.longest, model.causal
         )
+        if self.sentences is None:
+            spans = np.cumsum([len(sentence) - 2 for sentence in chosen])
+            chosen = chosen[: spans.searchsorted(SPANS) + 1]
         self._sentences = sorted(chosen, key=len)
         require(
             self.search == "greedy" or all(reads_ahead(model, each) for each in chosen),
@@ -87,20 +105,17 @@ class TreeProjection(Metric):
             for index, sentence in enumerate(self._sentences)
             if sentence.join_depth is not None
         }
-        self._shapes = np.array(
-            [
-                brackets.shared_brackets(brackets.baseline_trees(len(gold)), gold)
-                for gold in self._gold.values()
-            ]
-        )
+        self._shapes = np.zeros((len(self._sentences), len(brackets.SHAPES)))
+        for index, gold in self._gold.items():
+            self._shapes[index] = brackets.shared_brackets(brackets.baseline_trees(len(gold)), gold)
         indices = np.arange(len(self._sentences))
         self._drawn = np.argsort(abs(self._words - DRAWN_WORDS), kind="stable")[:DRAWN]
         untrained = model.untrained()
         parts = torch.as_tensor(indices).split(self.chunk)
         chunks = [self.measure(untrained, {"index": part}) for part in parts]
-        self._untrained = self._means(
-            {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
-        )
+        self._untrained = {
+            name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]
+        }
         return {"index": indices}
 
     def measure(self, model: Model, inputs: Rows) -> Rows:
@@ -119,7 +134,9 @@ class TreeProjection(Metric):
         # A prefix's SCI is 0 in every causal model. Shuffling those zeros would give the null a
         # variance that the chart itself does not have.
         mixed = [brackets.shuffled(charts, rng, keep_prefixes=not ahead) for _ in range(SHUFFLES)]
-        trees, scores = brackets.project(np.concatenate([charts, *mixed]), exact)
+        stacked = np.concatenate([charts, *mixed])
+        trees, scores = brackets.project(stacked, exact)
+        ranks = brackets.mean_ranks(stacked, trees).reshape(-1, len(charts))
         shared: np.ndarray = np.zeros(len(trees))
         if index in self._gold:
             shared = brackets.shared_brackets(trees, self._gold[index])
@@ -130,6 +147,7 @@ class TreeProjection(Metric):
             kept[:words, :words] = charts[self._headline]
         return {
             "index": np.array(index),
+            "rank_gap": ranks[1:].mean(0) - ranks[0],
             "score": scores[0],
             "score/shuffled": scores[1:].mean(0),
             "shared": shared[0],
@@ -139,50 +157,49 @@ class TreeProjection(Metric):
             "chart": kept,
         }
 
-    def _means(self, rows: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
-        """Average each result over the corpus, [view]."""
-        means = {name: rows[name].numpy().mean(0) for name in ("sci", "sci/random")}
-        indices = rows["index"].numpy()
+    def _means(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Average each result over the corpus, [view]. `f1/shapes` is by baseline shape instead."""
+        means = {name: rows[name].mean(0) for name in ("sci", "sci/random")}
+        indices = rows["index"]
         parsed, lengths = np.isin(indices, list(self._gold)), self._words[indices]
+        means["rank_gap"] = np.average(rows["rank_gap"], axis=0, weights=lengths - 2)
         for control in ("", "/shuffled"):
-            scores = rows[f"score{control}"].numpy()
+            scores = rows[f"score{control}"]
             means[f"score{control}"] = scores.mean(0)
             means[f"score_per_split{control}"] = (scores / (lengths[:, None] - 1)).mean(0)
-            if parsed.any():
-                shared, words = rows[f"shared{control}"].numpy()[parsed], lengths[parsed]
-                means[f"f1{control}"] = brackets.bracket_f1(shared, words, whole=False)
-                means[f"f1_whole{control}"] = brackets.bracket_f1(shared, words, whole=True)
+        shared = {
+            "": rows["shared"],
+            "/shuffled": rows["shared/shuffled"],
+            "/shapes": self._shapes[indices],
+        }
+        for control, counts in shared.items() if parsed.any() else ():
+            for name, whole in (("f1", False), ("f1_whole", True)):
+                means[name + control] = brackets.bracket_f1(counts[parsed], lengths[parsed], whole)
         return means
 
-    def _controls(self, name: str, means: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The controls that a result is compared with, each [view]. The null is the highest."""
-        controls = {"untrained": self._untrained[name], "shuffled": means[f"{name}/shuffled"]}
-        if name.startswith("f1"):
-            words = self._words[list(self._gold)]
-            levels = brackets.bracket_f1(self._shapes, words, whole=name == "f1_whole")
-            for shape, level in zip(brackets.SHAPES, levels, strict=True):
-                controls[shape] = np.full(len(self._views), level)
+    def _controls(
+        self, name: str, means: dict[str, np.ndarray], untrained: dict[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """The controls that a result is compared with, each [view]."""
+        controls = {"untrained": untrained[name]}
+        if name != "rank_gap":
+            controls["shuffled"] = means[f"{name}/shuffled"]
+        for shape, level in zip(brackets.SHAPES, means.get(f"{name}/shapes", ()), strict=False):
+            controls[shape] = np.full(len(self._views), level)
         return controls
 
     def _labels(self, name: str) -> dict[str, int]:
         """The names that a result is logged under, each with its view."""
         labels = {name: self._headline}
-        if name in ("score", "f1"):
+        if name in IN_EVERY_VIEW:
             for view, (threshold, layer) in enumerate(self._views):
                 labels[f"threshold{threshold}/layer{layer}/{name}"] = view
         return labels
 
-    def scores(self, rows: Mapping[str, Tensor]) -> dict[str, float]:
-        means = self._means(rows)
-        return {
-            label: float(means[name][view])
-            for name in ("sci", *RESULTS)
-            if name in means
-            for label, view in self._labels(name).items()
-        }
-
-    def summarize(self, rows: Rows) -> Summary:
-        means, headline = self._means(rows), self._headline
+    def scores(self, rows: Mapping[str, Tensor]) -> Summary:
+        own = {name: rows[name].numpy() for name in rows if name != "chart"}
+        means, headline = self._means(own), self._headline
+        untrained = self._means({name: self._untrained[name][own["index"]] for name in own})
         if not np.isfinite(means["score"]).all():
             return Summary()
         summary = Summary(
@@ -190,19 +207,23 @@ class TreeProjection(Metric):
             nulls={"sci": float(means["sci/random"][headline])},
             arrays={"views": np.array(self._views), **means},
         )
-        for name in RESULTS:
-            if name not in means:
-                continue
-            controls = self._controls(name, means)
-            nulls = summary.arrays[f"{name}/null"] = np.max(list(controls.values()), axis=0)
-            if name in ("score", "f1"):
-                for control, levels in controls.items():
-                    summary.scalars[f"controls/{name}/{control}"] = float(levels[headline])
+        for name in (name for name in RESULTS if name in means):
+            controls = self._controls(name, means, untrained)
+            # A shuffled chart outscores a perfect one, so it is no null for the score.
+            levels = list(controls.values()) if name.startswith("f1") else [untrained[name]]
+            nulls = summary.arrays[f"{name}/null"] = np.max(levels, axis=0, initial=0)
+            for control, values in controls.items() if name in IN_EVERY_VIEW else ():
+                summary.scalars[f"controls/{name}/{control}"] = float(values[headline])
             for label, view in self._labels(name).items():
                 summary.scalars[label] = float(means[name][view])
                 summary.nulls[label] = float(nulls[view])
-        summary.arrays = {name.replace("/", "_"): array for name, array in summary.arrays.items()}
-        self._illustrate(summary, rows["chart"].numpy())
+        return summary
+
+    def summarize(self, rows: Rows) -> Summary:
+        summary = self.scores(rows)
+        if summary.scalars:
+            summary.arrays = {name.replace("/", "_"): each for name, each in summary.arrays.items()}
+            self._illustrate(summary, rows["chart"].numpy())
         return summary
 
     def _illustrate(self, summary: Summary, kept: np.ndarray) -> None:
@@ -221,4 +242,4 @@ class TreeProjection(Metric):
         )
 
     def onsets(self) -> list[Mechanism | Stages]:
-        return [Mechanism("f1")] if self._gold else []
+        return [Mechanism("rank_gap", margin=RANK_GAP_MARGIN)]

@@ -24,6 +24,7 @@ class Summary:
         figures: Functions that draw figures for TensorBoard. They are called only when needed.
         texts: Texts that TensorBoard shows verbatim.
         errors: The standard error of the scalar of the same name, logged as `NAME/standard_error`.
+            For a score that is timed against its null, it is the error of the score less the null.
             A scalar that has a null and no error here gets one by resampling the examples.
     """
 

@@ -107,3 +107,20 @@ def shuffled(charts: np.ndarray, rng: np.random.Generator, keep_prefixes: bool) 
     sources = np.lexsort((rng.random(len(first)), last - first))
     moved[:, first[places], last[places]] = charts[:, first[sources], last[sources]]
     return moved
+
+
+@njit(cache=True)
+def mean_ranks(charts: np.ndarray, trees: np.ndarray) -> np.ndarray:
+    """The mean rank of each tree's spans in its chart; both are [chart, first word, last word].
+
+    A span's SCI is ranked from 0 to 1 among the spans of its length, and ties share their ranks.
+    Single words and the whole sentence are left out, since every tree has them.
+    """
+    words, totals = charts.shape[-1], np.zeros(len(charts))
+    for index, chart in enumerate(charts):
+        for extent in range(1, words - 1):
+            spans = np.diag(chart, extent)
+            for first in np.flatnonzero(np.diag(trees[index], extent)):
+                lower, tied = (spans < spans[first]).sum(), (spans == spans[first]).sum() - 1
+                totals[index] += (lower + tied / 2) / (len(spans) - 1)
+    return totals / (words - 2)

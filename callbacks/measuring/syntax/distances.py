@@ -50,27 +50,34 @@ def spanning_trees(distances: np.ndarray) -> np.ndarray:
 
 def attachments(
     predicted: np.ndarray, gold: np.ndarray, punctuation: np.ndarray | None = None
-) -> tuple[np.ndarray, int]:
-    """Count the gold edges that each probe's spanning tree recovers, and the gold edges in all.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the gold edges that each probe's spanning tree recovers.
 
-    `predicted` holds distances, [probe, word, word].
+    Args:
+        predicted: Distances, [probe, word, word].
+        gold: Distances in the gold tree, [word, word].
+        punctuation: True at the words to leave out.
+
+    Returns:
+        Whether each was recovered, [probe, edge], and how many words apart its ends are, [edge].
     """
-    tables = np.concatenate([gold[None], predicted], dtype=np.float64)
+    tables, kept = np.concatenate([gold[None], predicted], dtype=np.float64), np.arange(len(gold))
     if punctuation is not None:
         kept = np.flatnonzero(np.logical_not(punctuation))
         tables = np.ascontiguousarray(tables[:, kept[:, None], kept])
     trees = spanning_trees(tables)
-    return (trees[1:] & trees[0]).sum((1, 2)), int(trees[0].sum())
+    first, second = np.nonzero(trees[0])
+    return trees[1:, first, second], kept[second] - kept[first]
 
 
 def spearman(predicted: np.ndarray, gold: np.ndarray) -> np.ndarray:
     """Each probe's mean, over words, of the rank correlation of predicted and gold distances.
 
-    `predicted` is [probe, word, word]. A word's row includes its distance to itself, and a row of
-    equal distances scores 0.
+    `predicted` is [probe, ..., word, word], and `gold` is [..., word, word]. A word's row includes
+    its distance to itself, and a row of equal distances scores 0.
     """
     from scipy.stats import rankdata
 
-    ranks = rankdata(np.concatenate([gold[None], predicted]), axis=-1) - (len(gold) + 1) / 2
+    ranks = rankdata(np.concatenate([gold[None], predicted]), axis=-1) - (gold.shape[-1] + 1) / 2
     ranks /= np.maximum(np.linalg.norm(ranks, axis=-1, keepdims=True), 1e-9)
     return (ranks[1:] * ranks[0]).sum(-1).mean(-1)

@@ -16,6 +16,8 @@ from emergence.lightning_modules.model import Model
 MAX_FEATURES = 1024
 """The most columns in a one-hot control. The rarest values beyond it get the zero vector."""
 
+COUNTED_CLASSES = 64
+
 FREQUENT_WORDS = 16
 """Without parts of speech, this many frequent words each form a class, and the rest share one."""
 
@@ -31,30 +33,31 @@ def layer_vectors(model: Model, layers: Sequence[int], sentences: Sequence[Sente
 
 
 def control_readers(fitted: Sequence[Sentence], device: torch.device) -> dict[str, Reader]:
-    """Build the controls' readers: one-hot position, and one-hot position × word class.
+    """Build the controls' readers. Only the values that occur in `fitted` get a column.
 
-    Only the values that occur in `fitted` get a column.
+    `position` and `position_class` are one-hot. `counter` adds to the second how many words of each
+    class have come so far, from which the depth of nested brackets can be read.
     """
     counts = Counter(word for sentence in fitted for word in sentence.words)
     frequent = {word for word, _ in counts.most_common(FREQUENT_WORDS)}
 
-    def position_and_class(sentence: Sentence) -> list[Hashable]:
+    def classes(sentence: Sentence) -> list[Hashable]:
         if sentence.classes is not None:
-            return list(enumerate(sentence.classes.tolist()))
-        return list(enumerate(word if word in frequent else None for word in sentence.words))
+            return sentence.classes.tolist()
+        return [word if word in frequent else None for word in sentence.words]
 
-    values: dict[str, Callable[[Sentence], Sequence[Hashable]]] = {
-        "position": lambda sentence: range(len(sentence)),
-        "position_class": position_and_class,
-    }
-    readers: dict[str, Reader] = {}
-    for name, values_of in values.items():
+    def one_hot(values_of: Callable[[Sentence], Sequence[Hashable]], most: int) -> Reader:
         seen = Counter(value for sentence in fitted for value in values_of(sentence))
-        columns = {
-            value: column for column, (value, _) in enumerate(seen.most_common(MAX_FEATURES))
-        }
-        readers[name] = partial(_one_hot, values_of, columns, device)
-    return readers
+        columns = {value: column for column, (value, _) in enumerate(seen.most_common(most))}
+        return partial(_one_hot, values_of, columns, device)
+
+    by_class = one_hot(classes, COUNTED_CLASSES)
+    by_both = one_hot(lambda each: list(enumerate(classes(each))), MAX_FEATURES - COUNTED_CLASSES)
+    return {
+        "position": one_hot(lambda each: range(len(each)), MAX_FEATURES),
+        "position_class": by_both,
+        "counter": lambda part: torch.cat([by_both(part), by_class(part).cumsum(2)], -1),
+    }
 
 
 def _one_hot(

@@ -1,0 +1,52 @@
+"""Controls for where a head attends, which a head that ignores the tokens passes equally well."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from emergence.callbacks.measuring.prompts import words
+from emergence.datamodules.language import Language
+
+
+def best_head(scores: np.ndarray, controls: np.ndarray) -> tuple[float, float]:
+    """The highest of the heads' scores, and its null.
+
+    The score exceeds the null by the largest lead of any head over its own control. So the null is
+    the best head's control, unless that head hides a weaker one that has the mechanism.
+    """
+    return float(scores.max()), float(scores.max() - (scores - controls).max())
+
+
+def nearby_attention(pattern: Tensor, first: int) -> Tensor:
+    """The mean attention 0, 1 and 2 places back, from the queries from `first` on: [..., 3]."""
+    queries = torch.arange(first, pattern.shape[-1], device=pattern.device)[:, None]
+    keys = queries - torch.arange(3, device=pattern.device)
+    return (pattern[..., queries, keys] * (keys >= 0)).mean(-2)
+
+
+def previous_token_head(nearby: np.ndarray) -> tuple[float, float]:
+    """The best previous-token score and its null, from `nearby_attention` [layer, head, 3].
+
+    A head's control is its attention on either side of the previous token, so that a preference for
+    recent tokens does not count.
+    """
+    return best_head(nearby[..., 1], nearby[..., [0, 2]].max(-1))
+
+
+def unmatched(ids: np.ndarray, language: Language, rng: np.random.Generator) -> np.ndarray:
+    """Build the control for repeats of ids [sequence, period], as [sequence, 2 * period].
+
+    The first half's ids are rotated within each word class, so every place keeps its class and no
+    longer matches the second half. Words that are alone in their class form one class together.
+    """
+    pool, classes = words(language), language.word_classes()
+    labels = np.zeros(len(pool), int) if classes is None else classes[pool]
+    _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    labels[sizes[labels] == 1] = -1
+    rotated = ids.copy()
+    for label in np.unique(labels):
+        members = pool[labels == label]
+        shifts = rng.integers(1, max(len(members), 2), size=(len(ids), 1))
+        moved = members[(members.searchsorted(ids) + shifts) % len(members)]
+        rotated = np.where(np.isin(ids, members), moved, rotated)
+    return np.concatenate([rotated, ids], axis=1)
