@@ -7,12 +7,13 @@ from typing import Any, get_type_hints
 import numpy as np
 from jsonargparse import ArgumentError, ArgumentParser
 
-from emergence.datamodules.examples import Examples, Windows
+from emergence.datamodules.examples import IGNORED, Examples, Windows
 from emergence.datamodules.language import Language
 from emergence.datamodules.stream import TRAIN, Stream
 from emergence.errors import UserError, require
 
 TOKENS_AT_ONCE = 1 << 20
+WORDS_SHOWN = 10
 
 
 def variant(language: Language, changes: Mapping[str, Any]) -> Language:
@@ -34,9 +35,12 @@ def variant(language: Language, changes: Mapping[str, Any]) -> Language:
         raise UserError(" ".join(str(error).split())) from None
     changed = replace(language, **{name: checked[name] for name in changes})  # type: ignore[type-var]
     require(
-        changed.vocabulary == language.vocabulary and changed.context == language.context,
-        f"{dict(changes)} changes the vocabulary or the context, which a test set must keep",
+        changed.context == language.context,
+        f"{dict(changes)} changes the context from {language.context} to {changed.context}; "
+        "a test set must keep it",
     )
+    if any(name in language.input_files for name in changes):
+        return changed
     # Prefer the run's saved grammar to a rebuilt one, unless the changes alter the grammar.
     built = language.build()
     if built.keys() == changed.tables.keys() and all(
@@ -44,6 +48,49 @@ def variant(language: Language, changes: Mapping[str, Any]) -> Language:
     ):
         changed.restore(language.tables)
     return changed
+
+
+def matching_ids(test: Language, language: Language) -> np.ndarray:
+    """Match words by name: the id in `language` of each word of `test`, [test's vocabulary]."""
+    words, known = ([str(word) for word in each.vocabulary] for each in (test, language))
+    if words == known:
+        return np.arange(len(words))
+    ids = {word: index for index, word in enumerate(known)}
+    missing = [repr(word) for word in words if word not in ids]
+    more = f" and {len(missing) - WORDS_SHOWN:,} more" if len(missing) > WORDS_SHOWN else ""
+    require(
+        not missing,
+        f"the model's vocabulary lacks {', '.join(missing[:WORDS_SHOWN])}{more}; "
+        "a test may use only words that the training language has",
+    )
+    require(
+        len(ids) == len(known) and len(set(words)) == len(words),
+        "two words have the same name, so the vocabularies cannot be matched; "
+        "give each word its own name, or keep the vocabulary as it is",
+    )
+    return np.array([ids[word] for word in words])
+
+
+def translated(examples: Examples, ids: np.ndarray, words: int, root: bool) -> Examples:
+    """Rewrite examples in the ids of another vocabulary.
+
+    Args:
+        examples: Examples in their own language's ids.
+        ids: The new id of each word, from `matching_ids`.
+        words: The size of the new vocabulary, which is also the id of its mask token.
+        root: Whether the targets are root labels, which are not words and stay as they are.
+    """
+    with_mask = np.append(ids, words)
+
+    def convert(tokens: np.ndarray) -> np.ndarray:
+        return np.where(tokens == IGNORED, IGNORED, with_mask[tokens.clip(min=0)])
+
+    latents = dict(examples.windows.latents)
+    if "targets" in latents:
+        latents["targets"] = convert(latents["targets"])
+    windows = Windows(convert(examples.windows.tokens), latents)
+    targets = examples.targets if root else convert(examples.targets)
+    return Examples(convert(examples.inputs), targets, windows)
 
 
 def scrambled(examples: Examples, words: int, rng: np.random.Generator) -> Examples:

@@ -1,6 +1,8 @@
 """Held-out examples with their oracles' answers, against which a model is scored."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -20,17 +22,56 @@ TIE = 1e-6
 """A probability within this relative distance of the largest counts as tied with it."""
 
 
+@dataclass
+class Slots:
+    """The positions of a test set at which the model and the oracles are queried.
+
+    Attributes:
+        positions: The position of each slot in its window, [window, slot].
+        scored: A mask of the slots that are scored. The rest pad windows that have fewer targets.
+    """
+
+    positions: np.ndarray
+    scored: np.ndarray
+
+
+@dataclass
+class Answers:
+    """The predictions of one language's oracles on a test set.
+
+    Attributes:
+        probabilities: [window, slot, output] for each oracle that answers at every scored slot.
+        stages: The oracles that a model can reach, simplest first, including any that do not
+            answer. The other oracles are informed.
+        references: The stages from which gaps are measured. The first is the best oracle, which
+            the calibration plot uses.
+    """
+
+    probabilities: dict[str, np.ndarray]
+    stages: Sequence[str]
+    references: Sequence[str]
+
+    def gaps(self) -> list[tuple[str, str]]:
+        """The pairs of oracles whose divergence is logged."""
+        informed = [name for name in self.probabilities if name not in self.stages]
+        pairs = [(one, other) for one in [*self.references, *informed] for other in self.stages]
+        return [
+            (one, other)
+            for one, other in dict.fromkeys([*pairs, *pairwise(reversed(self.stages))])
+            if one != other and one in self.probabilities and other in self.probabilities
+        ]
+
+
 class AnswerKey:
-    """One test set, with each oracle's predictions on it.
+    """One test set, with each oracle's predictions on it. Every mean is over all scored slots.
 
     Args:
         examples: What the model reads.
-        positions: The positions at which the model is queried, [window, slot].
-        targets: The true target at each of those positions, or `IGNORED` where there is none.
-        scored: A mask of the slots that are scored.
-        answers: Each oracle's probabilities, [window, slot, output].
-        stages: The oracles that a model can reach, simplest first. The others are informed.
-        best: The stage that the gaps and the calibration plot refer to.
+        slots: Where the model is queried.
+        targets: The true target at each slot, or `IGNORED` where there is none.
+            Losses and accuracies are left out unless every scored slot has a target.
+        outputs: How many ids or labels the model predicts.
+        answers: Each language's answers, by the prefix of the names that they are logged under.
         rng: Samples the probabilities for the rank correlation, if there are too many.
 
     Attributes:
@@ -41,53 +82,63 @@ class AnswerKey:
     def __init__(
         self,
         examples: Examples,
-        positions: np.ndarray,
+        slots: Slots,
         targets: np.ndarray,
-        scored: np.ndarray,
-        answers: Mapping[str, np.ndarray],
-        stages: Sequence[str],
-        best: str,
+        outputs: int,
+        answers: Mapping[str, Answers],
         rng: np.random.Generator,
     ) -> None:
-        self.names, self.stages, self.best = list(answers), list(stages), best
-        windows, slots, outputs = answers[best].shape
-        pairs = min(slots * outputs, max(1, RANKED_PAIRS // windows))
+        self.answers = answers
+        oracles = {
+            (prefix, name): rows
+            for prefix, each in answers.items()
+            for name, rows in each.probabilities.items()
+        }
+        self._oracles = list(oracles)
+        positions, scored = slots.positions, slots.scored
+        windows, width = positions.shape
+        pairs = min(width * outputs, max(1, RANKED_PAIRS // windows))
         picks = np.array(
-            [rng.choice(slots * outputs, pairs, replace=False) for _ in range(windows)]
+            [rng.choice(width * outputs, pairs, replace=False) for _ in range(windows)]
         )
-        arrays = {"positions": positions, "targets": targets}
-        arrays |= {f"answers/{name}": rows for name, rows in answers.items()} | {"picks": picks}
+        arrays = {"positions": positions, "targets": targets, "picks": picks}
+        arrays |= {f"{prefix}answers/{name}": rows for (prefix, name), rows in oracles.items()}
         self.inputs: Chunk = {name: torch.as_tensor(rows) for name, rows in arrays.items()}
         self.inputs["inputs"] = Inputs.from_examples(examples)
         self._scored = torch.as_tensor(scored)
-        self._known = torch.as_tensor(scored & (targets != IGNORED))
+        self._has_targets = bool((targets[scored] != IGNORED).all())
         self._picked = np.take_along_axis(scored, picks // outputs, axis=1)
         picked = {
-            name: np.take_along_axis(rows.reshape(windows, -1), picks, axis=1)[self._picked]
-            for name, rows in answers.items()
+            oracle: np.take_along_axis(rows.reshape(windows, -1), picks, axis=1)[self._picked]
+            for oracle, rows in oracles.items()
         }
-        self._ranks = {name: _unit_ranks(values) for name, values in picked.items()}
-        self._reference = picked[best]
+        self._ranks = {oracle: _unit_ranks(values) for oracle, values in picked.items()}
+        self._plotted = {
+            (prefix, name): values[:PLOTTED_PAIRS]
+            for (prefix, name), values in picked.items()
+            if name in answers[prefix].references[:1]
+        }
         self.constants = self._constants()
         uniform_log_probs = torch.full(
-            (windows, slots, outputs), -np.log(outputs), dtype=torch.float64
+            (windows, width, outputs), -np.log(outputs), dtype=torch.float64
         )
         self._nulls = self._means(self._compare(uniform_log_probs, self.inputs))
 
+    def _mean(self, rows: Tensor) -> float:
+        return float(rows[self._scored].mean())
+
     def _constants(self) -> dict[str, float]:
-        distributions = {name: self.inputs[f"answers/{name}"] for name in self.names}
         constants = {"positions": float(self._scored.sum())}
-        if self._known.any():
-            for name, distribution in distributions.items():
-                for score, rows in _against_truth(
-                    distribution.log(), self.inputs["targets"]
-                ).items():
-                    constants[f"{score}/{name}"] = float(rows[self._known].mean())
-        sources = [self.best, *(name for name in self.names if name not in self.stages)]
-        gaps = [(source, name) for source in sources for name in self.stages if name != source]
-        for source, name in dict.fromkeys([*gaps, *pairwise(reversed(self.stages))]):
-            gap = _kl_divergence(distributions[source], distributions[name].log())
-            constants[f"gap/{source}/{name}"] = float(gap[self._scored].mean())
+        if self._has_targets:
+            for prefix, name in self._oracles:
+                log_probs = self.inputs[f"{prefix}answers/{name}"].log()
+                for score, rows in _against_truth(log_probs, self.inputs["targets"]).items():
+                    constants[f"{prefix}{score}/{name}"] = self._mean(rows)
+        for prefix, answers in self.answers.items():
+            for pair in answers.gaps():
+                one, other = (self.inputs[f"{prefix}answers/{name}"] for name in pair)
+                gap = self._mean(_kl_divergence(one, other.log()))
+                constants[f"{prefix}gap/{'/'.join(pair)}"] = gap
         # An oracle for another distribution may give probability 0 to events in this one.
         return {name: value for name, value in constants.items() if np.isfinite(value)}
 
@@ -99,23 +150,29 @@ class AnswerKey:
 
     def _compare(self, log_probs: Tensor, inputs: Chunk) -> Rows:
         rows, choice = _against_truth(log_probs, inputs["targets"]), _argmax_distribution(log_probs)
-        for name in self.names:
-            distribution = inputs[f"answers/{name}"]
-            rows[f"kl/{name}"] = _kl_divergence(distribution, log_probs)
-            rows[f"agreement/{name}"] = (choice * _likeliest(distribution)).sum(-1)
+        for prefix, name in self._oracles:
+            distribution = inputs[f"{prefix}answers/{name}"]
+            rows[f"{prefix}kl/{name}"] = _kl_divergence(distribution, log_probs)
+            rows[f"{prefix}agreement/{name}"] = (choice * _likeliest(distribution)).sum(-1)
         return {**rows, "probabilities": log_probs.flatten(1).gather(1, inputs["picks"]).exp()}
 
-    def _slots(self) -> dict[str, Tensor]:
-        """The slots over which each score is averaged, [window, slot]."""
-        compared = [f"{score}/{name}" for score in ("kl", "agreement") for name in self.names]
-        against_truth = ["loss", "accuracy"] if self._known.any() else []
-        return dict.fromkeys(compared, self._scored) | dict.fromkeys(against_truth, self._known)
+    def _averaged(self) -> list[str]:
+        """The names of the model's scores that are means over the slots."""
+        compared = [
+            f"{prefix}{score}/{name}"
+            for score in ("kl", "agreement")
+            for prefix, name in self._oracles
+        ]
+        return [*compared, "loss", "accuracy"] if self._has_targets else compared
 
     def _means(self, rows: Rows) -> dict[str, float]:
-        means = {name: float(rows[name][slots].mean()) for name, slots in self._slots().items()}
-        distances = np.array([means[f"kl/{name}"] for name in self.stages])
-        if np.isfinite(distances.min()):
-            means["stage"] = float(distances.argmin())
+        means = {name: self._mean(rows[name]) for name in self._averaged()}
+        for prefix, answers in self.answers.items():
+            # The nearest of only some of the stages need not be the model's stage.
+            if answers.stages and set(answers.stages) <= answers.probabilities.keys():
+                distances = np.array([means[f"{prefix}kl/{name}"] for name in answers.stages])
+                if np.isfinite(distances.min()):
+                    means[f"{prefix}stage"] = float(distances.argmin())
         return means
 
     def summarize(self, rows: Rows) -> Summary:
@@ -123,19 +180,22 @@ class AnswerKey:
         summary = Summary(scalars=self._means(rows))
         summary.nulls = {name: self._nulls[name] for name in summary.scalars}
         summary.scalars |= self.constants
-        for name, slots in self._slots().items():
-            summary.errors[name] = ratio_error(rows[name].where(slots, 0).sum(1), slots.sum(1))
+        for name in self._averaged():
+            totals = rows[name].where(self._scored, 0).sum(1)
+            summary.errors[name] = ratio_error(totals, self._scored.sum(1))
         probabilities = rows["probabilities"].numpy()[self._picked]
         ranks = _unit_ranks(probabilities)
-        for name, other in self._ranks.items():
+        for (prefix, name), other in self._ranks.items():
             if ranks is not None and other is not None:
-                summary.scalars[f"spearman/{name}"] = float(ranks @ other)
-                summary.nulls[f"spearman/{name}"] = 0.0
-        if "stage" in summary.scalars:
-            summary.texts["nearest"] = self.stages[int(summary.scalars["stage"])]
-        points = np.stack([self._reference, probabilities])[:, :PLOTTED_PAIRS].astype(np.float32)
-        summary.arrays["calibration"] = points
-        summary.figures["calibration"] = lambda: _calibration_plot(points, self.best)
+                summary.scalars[f"{prefix}spearman/{name}"] = float(ranks @ other)
+                summary.nulls[f"{prefix}spearman/{name}"] = 0.0
+        for prefix, answers in self.answers.items():
+            if (stage := summary.scalars.get(f"{prefix}stage")) is not None:
+                summary.texts[f"{prefix}nearest"] = answers.stages[int(stage)]
+        for (prefix, name), reference in self._plotted.items():
+            points = np.stack([reference, probabilities[:PLOTTED_PAIRS]]).astype(np.float32)
+            summary.arrays[f"{prefix}calibration"] = points
+            summary.figures[f"{prefix}calibration"] = partial(_calibration_plot, points, name)
         return summary
 
 

@@ -1,24 +1,34 @@
 """The distance from a model to each of a language's exact predictors."""
 
+import logging
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from emergence.callbacks.measuring.answer_key import AnswerKey
+from emergence.callbacks.measuring.answer_key import AnswerKey, Answers, Slots
 from emergence.callbacks.measuring.metric import Chunk, Metric, Rows, Summary
 from emergence.datamodules.examples import IGNORED, Examples
-from emergence.datamodules.held_out import in_training_set, scrambled, variant
-from emergence.datamodules.language import Language
+from emergence.datamodules.held_out import (
+    in_training_set,
+    matching_ids,
+    scrambled,
+    translated,
+    variant,
+)
 from emergence.datamodules.oracle_answers import oracle_answers
 from emergence.datamodules.stream import Stream
-from emergence.errors import require
+from emergence.errors import UserError, require
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
+logger = logging.getLogger(__name__)
+
 SPLIT = "test"
 UNIFORM = "uniform"
+ORIGINAL = "original/"
+"""Within a test, the prefix of comparisons with the oracles of the language before its changes."""
 
 
 @dataclass
@@ -27,7 +37,8 @@ class Oracle(Metric):
 
     It also logs the loss and accuracy of the model and the oracles, argmax agreement, Spearman
     correlation, the gaps between oracles and a calibration plot. The nulls are the scores of a
-    uniform guess.
+    uniform guess. Every mean is over all the scored positions, so an oracle that has no answer at
+    some position of a test set is left out of that test, with a note.
 
     Args:
         windows: Held-out windows in each test set.
@@ -35,9 +46,11 @@ class Oracle(Metric):
             window.
         oracles: The names of the oracles to use; null uses all that the language has.
         tests: Other test sets, logged under `on/NAME/`. Each is given as changes to the language's
-            settings: `{level2: {filtering: 2}}`. The stages are still the training language's
-            oracles.
-        uniform: Also test on uniformly random tokens, under `on/uniform/`.
+            settings: `{level2: {filtering: 2}}`. `on/NAME/kl/ORACLE` compares the model with the
+            changed language's oracle, and `on/NAME/original/kl/ORACLE` with the training
+            language's. Words are matched by name.
+        uniform: Also compare the model with the training language's oracles on uniformly random
+            tokens, under `on/uniform/`.
         most_probabilities: The most probabilities to store for one oracle on one test set, at 8
             bytes each. Above this limit, a fixed random sample of each window's positions is
             scored.
@@ -54,6 +67,7 @@ class Oracle(Metric):
     chunk: int = 64
     stride: int = 1
 
+    version: ClassVar[int] = 2
     resamples = 0  # the errors have a closed form
 
     def check(self, stream: Stream, model: Model) -> None:
@@ -61,7 +75,12 @@ class Oracle(Metric):
         language, objective, outputs = stream.language, stream.objective, stream.shape.outputs
         stages, kind = list(language.oracles(objective)), type(language).__name__
         require(stages, f"{kind} has no oracles for the {objective} objective")
-        known = stages + list(language.informed_oracles(objective))
+        self._tests = {name: self._test_stream(stream, name) for name in self.tests}
+        known = dict.fromkeys(
+            name
+            for each in (stream, *self._tests.values())
+            for name in each.language.oracles(objective) | each.language.informed_oracles(objective)
+        )
         for name in self.oracles or ():
             require(name in known, f"{kind} has no oracle {name!r}; it has {', '.join(known)}")
         require(any(map(self._uses, stages)), f"oracles must name one of {', '.join(stages)}")
@@ -83,76 +102,128 @@ class Oracle(Metric):
             f"{self.windows:,} windows of {outputs:,} outputs exceed most_probabilities; "
             f"lower windows, or raise it to {self.windows * outputs}",
         )
-        for name in self.tests:
+
+    def _test_stream(self, stream: Stream, name: str) -> Stream:
+        """Build the stream of a test, and check that the model can read and predict it."""
+        require(
+            re.fullmatch(r"[\w.-]+", str(name)) and name != UNIFORM,
+            f"a test cannot be named {name!r}; use letters, digits, _, . and -, "
+            f"and not {UNIFORM!r}",
+        )
+        try:
+            language = variant(stream.language, self.tests[name])
+            matching_ids(language, stream.language)
             require(
-                re.fullmatch(r"[\w.-]+", str(name)) and name != UNIFORM,
-                f"a test cannot be named {name!r}; use letters, digits, _, . and -, "
-                f"and not {UNIFORM!r}",
+                stream.objective != "root" or language.labels == stream.language.labels,
+                f"it has {language.labels} root labels, but the model predicts "
+                f"{stream.language.labels}; a test set must keep them",
             )
-        self._variants = {name: variant(language, changes) for name, changes in self.tests.items()}
+        except UserError as error:
+            raise UserError(f"the test {name}: {error}") from None
+        return Stream(language, stream.objective, stream.masks, seed=stream.seed)
 
     def _uses(self, name: str) -> bool:
         return self.oracles is None or name in self.oracles
 
     def prepare(self, stream: Stream, model: Model) -> Chunk:
-        indices = np.arange(self.windows)
-        own = stream.examples(SPLIT, indices)
-        self._keys = {"": self._answer_key(stream, own, stream.language)}
-        for name, language in self._variants.items():
-            other = Stream(language, stream.objective, stream.masks, seed=stream.seed)
-            examples = other.examples(SPLIT, indices)
-            self._keys[f"on/{name}/"] = self._answer_key(stream, examples, language)
+        examples = stream.examples(SPLIT, np.arange(self.windows))
+        self._keys = {"": self._own_key(stream, examples)}
+        for name, test in self._tests.items():
+            self._keys[f"on/{name}/"] = self._test_key(stream, test, f"on/{name}/")
         if self.uniform:
-            examples = scrambled(own, len(stream.language.vocabulary), stream.rng("uniform inputs"))
-            self._keys[f"on/{UNIFORM}/"] = self._answer_key(stream, examples, None)
+            self._keys[f"on/{UNIFORM}/"] = self._uniform_key(stream, examples, f"on/{UNIFORM}/")
         return {
             f"{test}:{name}": rows
             for test, key in self._keys.items()
             for name, rows in key.inputs.items()
         }
 
-    def _answer_key(self, stream: Stream, examples: Examples, source: Language | None) -> AnswerKey:
-        """Build the answer key for examples drawn from `source`, which is None for random ones."""
-        language, objective, outputs = stream.language, stream.objective, stream.shape.outputs
+    def _own_key(self, stream: Stream, examples: Examples) -> AnswerKey:
+        """Build the answer key for the training language's own held-out examples."""
         rng = stream.rng("oracle positions")
-        positions, asked = self._slots(examples.targets, outputs, rng)
-        reachable = language.oracles(objective)
-        oracles = [(language, name, predict) for name, predict in reachable.items()]
-        if source is not None:
-            oracles += [(source, *named) for named in source.informed_oracles(objective).items()]
-        answers = {
-            name: oracle_answers(owner, name, predict, examples, positions, outputs)
-            for owner, name, predict in oracles
-            if self._uses(name)
-        }
-        scored = asked.copy()
-        for name, rows in answers.items():
-            answered = (np.abs(rows.sum(-1) - 1) < 1e-4) & (rows >= 0).all(-1)
-            require(
-                source is not language or answered[asked].all(),
-                f"the oracle {name} of {type(language).__name__} must return probabilities that "
-                "sum to 1 at every position that is scored",
-            )
-            scored &= answered
-        require(scored.any(), "the oracles rule out every input of a test set; remove that test")
-        targets = np.take_along_axis(examples.targets, positions, axis=1)
-        targets = np.full_like(targets, IGNORED) if source is None else targets
-        stages = [name for name in reachable if name in answers]
-        optimal = language.bayes_optimal(objective)
-        best = optimal if optimal is not None and optimal in stages else stages[-1]
-        key = AnswerKey(examples, positions, targets, scored, answers, stages, best, rng)
-        if source is not language:
-            key.constants["answered"] = float(scored.sum() / asked.sum())
-        elif stream.train_size is not None:
-            key.constants["overlap"] = float(
-                in_training_set(stream, examples.windows.tokens).mean()
-            )
+        slots = self._slots(examples.targets, stream.shape.outputs, rng)
+        answers = self._answers(stream, examples, slots, "", own=True)
+        targets = _targets(examples, slots, "")
+        key = AnswerKey(examples, slots, targets, stream.shape.outputs, {"": answers}, rng)
+        if stream.train_size is not None:
+            seen = in_training_set(stream, examples.windows.tokens)
+            key.constants["overlap"] = float(seen.mean())
         return key
 
-    def _slots(
-        self, targets: np.ndarray, outputs: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The positions to ask about, [window, slot], and which of the slots are in use."""
+    def _test_key(self, stream: Stream, test: Stream, prefix: str) -> AnswerKey:
+        """Build the answer key for a test, with its own oracles and the training language's."""
+        drawn, rng = test.examples(SPLIT, np.arange(self.windows)), stream.rng("oracle positions")
+        slots = self._slots(drawn.targets, stream.shape.outputs, rng)
+        own = self._answers(test, drawn, slots, prefix, own=True)
+        ids = matching_ids(test.language, stream.language)
+        examples = translated(drawn, ids, len(stream.language.vocabulary), stream.shape.root)
+        if not stream.shape.root:
+            for name, rows in own.probabilities.items():
+                own.probabilities[name] = np.zeros((*slots.scored.shape, stream.shape.outputs))
+                own.probabilities[name][..., ids] = rows
+        original = self._answers(stream, examples, slots, prefix + ORIGINAL, own=False)
+        # The gaps from the stage that training leads to are what a fully trained model would score.
+        own.references = [*own.references, *(n for n in original.references if n in own.stages)]
+        targets = _targets(examples, slots, prefix)
+        return AnswerKey(
+            examples, slots, targets, stream.shape.outputs, {"": own, ORIGINAL: original}, rng
+        )
+
+    def _uniform_key(self, stream: Stream, drawn: Examples, prefix: str) -> AnswerKey:
+        """Build the answer key for random tokens, which have no true targets."""
+        examples = scrambled(drawn, len(stream.language.vocabulary), stream.rng("uniform inputs"))
+        rng = stream.rng("oracle positions")
+        slots = self._slots(examples.targets, stream.shape.outputs, rng)
+        answers = self._answers(stream, examples, slots, prefix, own=False)
+        targets = np.full_like(slots.positions, IGNORED)
+        return AnswerKey(examples, slots, targets, stream.shape.outputs, {"": answers}, rng)
+
+    def _answers(
+        self, stream: Stream, examples: Examples, slots: Slots, prefix: str, own: bool
+    ) -> Answers:
+        """Ask the oracles of a stream's language, and keep those that answer at every scored slot.
+
+        Args:
+            stream: The stream whose language has the oracles.
+            examples: Examples in that language's ids.
+            slots: The positions to ask about.
+            prefix: What the names of the results begin with; empty outside a test.
+            own: Whether that language drew the examples. Only then are informed oracles asked.
+        """
+        language, objective = stream.language, stream.objective
+        oracles = dict(language.oracles(objective))
+        stages, optimal = list(filter(self._uses, oracles)), language.bayes_optimal(objective)
+        if own:
+            oracles |= language.informed_oracles(objective)
+        if not stages:
+            logger.warning("note: Oracle logs no %sstage, since it has no oracle to use", prefix)
+        probabilities = {}
+        for name in filter(self._uses, oracles):
+            rows = oracle_answers(
+                language, name, oracles[name], examples, slots.positions, stream.shape.outputs
+            )
+            answered = ((np.abs(rows.sum(-1) - 1) < 1e-4) & (rows >= 0).all(-1))[slots.scored]
+            if answered.all():
+                probabilities[name] = rows
+                continue
+            # An exact oracle cannot rule out what its own language draws.
+            exact = own and (name == optimal or name not in stages)
+            where = f" under {prefix}" if prefix else ""
+            require(
+                prefix and not exact,
+                f"the oracle {name} of {type(language).__name__} must return probabilities that "
+                f"sum to 1 at every position that is scored{where}",
+            )
+            logger.warning(
+                "note: Oracle leaves out %skl/%s, that oracle's other scores and %sstage, since "
+                "the oracle has no answer at %d of the %d scored positions",
+                *(prefix, name, prefix, (~answered).sum(), answered.size),
+            )
+        best = [optimal] if optimal is not None and optimal in stages else stages[-1:]
+        return Answers(probabilities, stages, best)
+
+    def _slots(self, targets: np.ndarray, outputs: int, rng: np.random.Generator) -> Slots:
+        """Choose the positions to score."""
         wanted = targets != IGNORED
         if self.positions == "last":
             wanted = np.broadcast_to(
@@ -163,7 +234,7 @@ class Oracle(Metric):
         # Unused slots are sampled too, so that every target is equally likely to be kept.
         kept = self.most_probabilities // (self.windows * outputs)
         positions = np.sort(rng.permuted(positions, axis=1)[:, :kept], axis=1)
-        return positions, np.take_along_axis(wanted, positions, axis=1)
+        return Slots(positions, np.take_along_axis(wanted, positions, axis=1))
 
     def measure(self, model: Model, inputs: Chunk) -> Rows:
         return {
@@ -180,7 +251,20 @@ class Oracle(Metric):
         return whole
 
     def onsets(self) -> list[Mechanism | Stages]:
-        return [Stages("kl", tuple(self._keys[""].stages))]
+        return [Stages("kl", tuple(self._keys[""].answers[""].stages))]
+
+
+def _targets(examples: Examples, slots: Slots, prefix: str) -> np.ndarray:
+    """The true targets, [window, slot], with a note if only some of the scored slots have one."""
+    targets = np.take_along_axis(examples.targets, slots.positions, axis=1)
+    missing = targets[slots.scored] == IGNORED
+    if missing.any() and not missing.all():
+        logger.warning(
+            "note: Oracle leaves out %sloss and %saccuracy, since %d of the %d scored positions "
+            "have no target",
+            *(prefix, prefix, missing.sum(), missing.size),
+        )
+    return targets
 
 
 def _of_test(rows: Chunk, test: str) -> Chunk:

@@ -147,15 +147,6 @@ def test_other_levels_are_scored_with_the_training_grammar():
     assert metric.onsets()[0].names == ("bp4", "bp3", "bp2", "bp1", "bp0")
 
 
-def test_inputs_that_the_oracles_rule_out_are_left_out_and_counted():
-    copying = np.zeros((2, 2, 2))
-    copying[0, 0, 0] = copying[1, 1, 1] = 1
-    stream = Stream(FilteredTree(copying, depth=2), "masked")
-    scores = evaluate(Oracle(windows=1000, uniform=True), stream, untrained(stream)).scalars
-    assert scores["on/uniform/answered"] == pytest.approx(1 / 4, abs=0.04)
-    assert np.isfinite(scores["on/uniform/kl/bp0"])
-
-
 def test_informed_oracles_are_measured_but_are_no_stage():
     stream = Stream(Coins())
     metric = Oracle(windows=2000, positions="last", tests={"loaded": {"bias": 0.9}}, chunk=2000)
@@ -231,7 +222,7 @@ def test_an_oracle_that_does_not_sum_to_one_is_refused():
         ({"tests": {"a": {"level": 1}}}, "no setting 'level'"),
         ({"tests": {"a": {"filtering": "high"}}}, "filtering"),
         ({"tests": {"a": {"filtering": 7}}}, "filtering is 7"),
-        ({"tests": {"a": {"depth": 3}}}, "changes the vocabulary or the context"),
+        ({"tests": {"a": {"depth": 3}}}, "the test a: .* changes the context from 16 to 8"),
     ],
 )
 def test_bad_settings_are_refused_by_check(settings, message):
