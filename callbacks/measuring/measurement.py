@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
-from emergence.callbacks.measuring.standard_errors import bootstrap_errors
+from emergence.callbacks.measuring.standard_errors import standard_errors
 from emergence.core import signals
 from emergence.core.ranks import Ranks
 from emergence.datamodules.stream import Stream
@@ -124,15 +124,8 @@ class Measurement:
     def _summarize(self, chunks: list[Rows], fitted: tuple[Any, ...]) -> Summary:
         fitted = fitted[: _room(self.metric.summarize, 1)]
 
-        def uncertain(summary: Summary) -> dict[str, float]:
-            """What each error is of: a timed score less its null, or else the score."""
-            return {
-                name: value - (summary.nulls.get(name, np.nan) if name in self._timed else 0)
-                for name, value in summary.scalars.items()
-            }
-
-        def score(rows: Mapping[str, Tensor]) -> Mapping[str, float]:
-            return uncertain(self.metric.scores(rows, *fitted))
+        def score(rows: Mapping[str, Tensor]) -> Summary:
+            return self.metric.scores(rows, *fitted)
 
         def all_rows() -> Rows:
             return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
@@ -145,16 +138,9 @@ class Measurement:
                     f"{type(self.metric).__name__} times {name}, but gives it no null; add one to "
                     "Summary.nulls, or give its Mechanism a threshold",
                 )
-            lacking = {
-                name: value
-                for name, value in uncertain(summary).items()
-                if name in summary.nulls and name not in summary.errors
-            }
-            errors = summary.errors
-            if lacking and self.metric.resamples:
-                errors = errors | bootstrap_errors(
-                    score, all_rows(), lacking, self.metric.resamples
-                )
+            errors = summary.errors | standard_errors(
+                summary, score, all_rows(), self._timed, self.metric.resamples
+            )
         summary.errors = {name: error for name, error in errors.items() if np.isfinite(error)}
         return summary
 

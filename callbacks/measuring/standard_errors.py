@@ -1,10 +1,15 @@
 """Standard errors of scores over the examples that they were measured on."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from emergence.run.summary import Summary
+
+REFITS = 7
+"""How many times a metric fits again to resampled data, for the error that its fit adds."""
 
 
 def ratio_error(totals: Tensor, counts: Tensor) -> float:
@@ -36,34 +41,48 @@ class _Resampled(Mapping[str, Tensor]):
         return len(self._rows)
 
 
-def bootstrap_errors(
-    score: Callable[[Mapping[str, Tensor]], Mapping[str, float]],
+def standard_errors(
+    summary: Summary,
+    score: Callable[[Mapping[str, Tensor]], Summary],
     rows: Mapping[str, Tensor],
-    found: Mapping[str, float],
+    timed: Collection[str],
     resamples: int,
 ) -> dict[str, float]:
-    """The standard deviation of each score over resamples of the examples.
+    """The standard errors of the scalars that have a null and no error yet.
 
-    If a score changes when the examples are merely shuffled, it pairs the rows with data outside
+    If a scalar changes when the examples are merely shuffled, it pairs the rows with data outside
     them. Resampling would give it a wrong standard error, so it gets none.
 
     Args:
-        score: Computes the scores of some rows, choosing any best head or layer anew.
+        summary: The results of `rows`.
+        score: Computes the scalars and nulls of some rows, choosing any best head or layer anew.
         rows: Tensors whose first axis is the example.
-        found: The scores of `rows` that need an error.
-        resamples: How many resamples to draw.
+        timed: The scalars whose error is that of the scalar less its null.
+        resamples: How many resamples of the examples to draw.
     """
+
+    def value(found: Summary, name: str) -> float:
+        null = found.nulls.get(name, np.nan) if name in timed else 0
+        return found.scalars.get(name, np.nan) - null
+
+    def variance(summaries: list[Summary], name: str) -> float:
+        values = np.array([value(each, name) for each in summaries], dtype=float)
+        values = values[np.isfinite(values)]
+        return float(values.var(ddof=1)) if len(values) > 1 else np.nan
+
+    names = [n for n in summary.scalars if n in summary.nulls and n not in summary.errors]
     count, *others = {len(tensor) for tensor in rows.values()}
-    if others or count < 2:
+    if others or count < 2 or not names or not resamples:
         return {}
     rng = np.random.default_rng(0)
     order = rng.permutation(count)
     shuffled = score(_Resampled(rows, np.roll(order, 1)[order.argsort()]))  # no row stays in place
     draws = [score(_Resampled(rows, each)) for each in rng.integers(count, size=(resamples, count))]
     errors = {}
-    for name, value in found.items():
-        values = np.array([draw.get(name, np.nan) for draw in draws], dtype=float)
-        values = values[np.isfinite(values)]
-        if len(values) > 1 and np.isclose(shuffled.get(name, np.nan), value, rtol=1e-4, atol=1e-6):
-            errors[name] = float(values.std(ddof=1))
+    for name in names:
+        if np.isclose(value(shuffled, name), value(summary, name), rtol=1e-4, atol=1e-6):
+            total = variance(draws, name)
+            if any(name in each.scalars for each in summary.refits):
+                total = (1 - summary.coverage) * total + variance([summary, *summary.refits], name)
+            errors[name] = total**0.5
     return errors

@@ -1,5 +1,6 @@
 """The structural probe, after Hewitt and Manning (NAACL 2019)."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from emergence.callbacks.measuring.figures import lines
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.standard_errors import REFITS
 from emergence.callbacks.measuring.syntax import distances
 from emergence.callbacks.measuring.syntax.probe import (
     ProbeBatch,
@@ -28,11 +30,14 @@ from emergence.datamodules.sentences import SHORTEST, Sentence, choose_sentences
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model
-from emergence.onsets import Mechanism, Stages
+from emergence.onsets import MARGIN, Mechanism, Stages
+
+logger = logging.getLogger(__name__)
 
 MAX_FLOATS = 1 << 28
 """The most floats held in memory for fitting (1 GiB). Layers are fitted in groups within it."""
 
+SCORES = ("spearman", "uuas", "long_edges")
 BATCH = 32
 FEWEST_SENTENCES = 6
 
@@ -51,10 +56,12 @@ class StructuralProbe(Metric):
     """How well a linear map of each layer's word vectors gives distances in the gold tree.
 
     `uuas` is the share of gold dependency edges in the minimum spanning tree of the predicted
-    distances, and `spearman` is the rank correlation of predicted and gold distances. Each is
-    reported for its best layer, on sentences that the probe was not fitted on. The null is the best
-    of the controls: linear distance in the sentence, or the same probe fitted on position, on
-    position × word class or on an untrained model.
+    distances, and `spearman` is the rank correlation of predicted and gold distances. Most edges
+    join neighbours, so what is timed is `long_edges`: that share among the edges between words
+    three or more apart. Each is reported for its best layer, on sentences that the probe was not
+    fitted on. The null is the best of the controls: linear distance in the sentence, or the same
+    probe fitted on position, on position × word class, on that with running counts of the classes,
+    or on an untrained model.
 
     Args:
         sentences: How many to use; two thirds fit the probe and the rest score it.
@@ -135,6 +142,13 @@ class StructuralProbe(Metric):
             for name, rows in controls.items()
         }
         self._words = np.array([len(sentence) for sentence in self._test_sentences])
+        levels = [
+            each.get(self._headline) for each in self._control_means(np.arange(count), 0).values()
+        ]
+        self._can_emerge = all(level is not None and level.max() <= 1 - MARGIN for level in levels)
+        if not self._can_emerge:
+            cause = "the trees have no long edges" if levels[0] is None else "a control is near 1"
+            logger.warning("note: StructuralProbe has no onset on this language, since %s", cause)
         return {"index": np.arange(count)}
 
     def _distances(self, sentence: Sentence) -> np.ndarray:
@@ -154,10 +168,10 @@ class StructuralProbe(Metric):
                 table[: len(sentence), : len(sentence)] = self._gold[sentence]
             present = _present(part, vectors.device)
             batches.append(ProbeBatch(centred(vectors, present), vectors.new_tensor(gold), present))
-        return fit_maps(batches, self.rank, self.steps)
+        return fit_maps(batches, self.rank, self.steps, REFITS)
 
     def fit(self, model: Model) -> Tensor:
-        """Each probed layer's linear map, [layer, width, rank]."""
+        """Each probed layer's linear map and its refits, [layer, fit, width, rank]."""
         return torch.cat([self._fit(partial(layer_vectors, model, some)) for some in self._groups])
 
     def measure(self, model: Model, inputs: Rows, maps: Tensor) -> Rows:
@@ -166,10 +180,11 @@ class StructuralProbe(Metric):
         return self._score(part, _predict(read, maps, part)) | inputs
 
     def _score(self, part: Sequence[Sentence], predicted: np.ndarray) -> Rows:
-        """Score padded distances [probe, sentence, word, word], giving rows [sentence, probe].
+        """Score padded distances [probe, fit, sentence, word, word] as [sentence, fit, probe].
 
         For `uuas` and `long_edges` there is a last axis: the edges found, and the edges in all.
         """
+        probes, predicted = len(predicted), np.concatenate(predicted.swapaxes(0, 1))
         words = np.array([len(sentence) for sentence in part])
         spearman, edges = (
             np.zeros((len(part), len(predicted))),
@@ -189,7 +204,9 @@ class StructuralProbe(Metric):
                 for counts, kind in zip(edges, (found, found[:, apart >= LONG]), strict=True):
                     counts[row, :, 0], counts[row, :, 1] = kind.sum(1), kind.shape[1]
         scores = {"spearman": spearman, "uuas": edges[0], "long_edges": edges[1]}
-        return {name: torch.as_tensor(values) for name, values in scores.items()}
+        return {
+            name: torch.as_tensor(each).unflatten(1, (-1, probes)) for name, each in scores.items()
+        }
 
     def _means(self, rows: Mapping[str, np.ndarray], words: np.ndarray) -> dict[str, np.ndarray]:
         """Average each score over the corpus, [probe]. `spearman` weights all lengths equally."""
@@ -201,22 +218,26 @@ class StructuralProbe(Metric):
                 means[name] = found / edges
         return means
 
+    def _control_means(self, index: np.ndarray, fit: int) -> dict[str, dict[str, np.ndarray]]:
+        return {
+            control: self._means(
+                {name: rows[name][index, fit] for name in SCORES}, self._words[index]
+            )
+            for control, rows in self._controls.items()
+        }
+
     @property
     def _headline(self) -> str:
         return "long_edges" if self._dependency else "spearman"
 
-    def summarize(self, rows: Rows, maps: Tensor) -> Summary:
-        if not rows["spearman"].isfinite().all():
-            return Summary()
+    def scores(self, rows: Mapping[str, Tensor], maps: Tensor, fit: int = 0) -> Summary:
         index = rows["index"].numpy()
-        words = self._words[index]
-        control_means = {
-            control: self._means({name: values[index] for name, values in each.items()}, words)
-            for control, each in self._controls.items()
-        }
-        summary = Summary(scalars={"left_out": self._left_out})
-        summary.arrays["layers"] = np.array(self._layers)
-        for name, scores in self._means({n: rows[n].numpy() for n in rows}, words).items():
+        own = self._means({name: rows[name][:, fit].numpy() for name in SCORES}, self._words[index])
+        control_means = self._control_means(index, fit)
+        summary = Summary(
+            {"left_out": self._left_out}, arrays={"layers": np.array(self._layers), **own}
+        )
+        for name, scores in own.items():
             controls = {
                 control: float(means[name].max()) for control, means in control_means.items()
             }
@@ -224,11 +245,17 @@ class StructuralProbe(Metric):
             summary.scalars |= zip(labels, map(float, [scores.max(), *scores]), strict=True)
             summary.scalars |= {f"controls/{name}/{key}": level for key, level in controls.items()}
             summary.nulls |= dict.fromkeys(labels, max(controls.values()))
-            summary.arrays[name] = scores
         name = "uuas" if self._dependency else "spearman"
         summary.scalars["margin"] = summary.scalars[name] - summary.nulls[name]
         summary.nulls["margin"] = 0.0
-        name = self._headline if self._headline in summary.scalars else name
+        return summary
+
+    def summarize(self, rows: Rows, maps: Tensor) -> Summary:
+        if not rows["spearman"].isfinite().all():
+            return Summary()
+        summary = self.scores(rows, maps)
+        summary.refits = [self.scores(rows, maps, 1 + refit) for refit in range(REFITS)]
+        name = self._headline if self._headline in summary.scalars else "uuas"
         curve = np.full(self._layers[-1] + 1, np.nan)
         curve[self._layers] = summary.arrays[name]
         curves = {"model": curve, "best control": np.full_like(curve, summary.nulls[name])}
@@ -237,7 +264,7 @@ class StructuralProbe(Metric):
         return summary
 
     def onsets(self) -> list[Mechanism | Stages]:
-        return [Mechanism(self._headline)]
+        return [Mechanism(self._headline)] if self._can_emerge else []
 
 
 def _present(part: Sequence[Sentence], device: torch.device) -> Tensor:
@@ -253,4 +280,4 @@ def _predict(read: Reader, maps: Tensor, part: Sequence[Sentence]) -> np.ndarray
 def _linear_distances(part: Sequence[Sentence]) -> np.ndarray:
     """Distances along the sentence, whose spanning tree links neighbours."""
     places = np.arange(max(map(len, part)), dtype=np.float64)
-    return np.tile(abs(places[:, None] - places), (1, len(part), 1, 1))
+    return np.tile(abs(places[:, None] - places), (1, 1 + REFITS, len(part), 1, 1))

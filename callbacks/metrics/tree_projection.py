@@ -1,5 +1,6 @@
 """Tree projections, after Murty, Sharma, Andreas and Manning (arXiv 2211.01288)."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -18,6 +19,8 @@ from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
+
+logger = logging.getLogger(__name__)
 
 RESULTS = ("rank_gap", "score", "score_per_split", "f1", "f1_whole")
 IN_EVERY_VIEW = ("rank_gap", "score", "f1")
@@ -47,7 +50,9 @@ class TreeProjection(Metric):
 
     Any noisy chart has a high `score`, so `rank_gap` is what is timed. It is how much lower the
     chosen spans rank, among the spans of their length, than those chosen from a shuffled chart. It
-    is positive if spans of low SCI nest in one another.
+    is positive if spans of low SCI nest in one another. They also do in a model that has learned
+    only bigrams, so the null includes the share of the gap that the gold trees do not account for.
+    Without gold trees there is no onset.
 
     Args:
         sentences: How many to average over; null takes enough to give 900 spans, which is 65
@@ -105,6 +110,10 @@ class TreeProjection(Metric):
             for index, sentence in enumerate(self._sentences)
             if sentence.join_depth is not None
         }
+        if not self._gold:
+            logger.warning(
+                "note: TreeProjection has no onset, since the language has no gold trees"
+            )
         self._shapes = np.zeros((len(self._sentences), len(brackets.SHAPES)))
         for index, gold in self._gold.items():
             self._shapes[index] = brackets.shared_brackets(brackets.baseline_trees(len(gold)), gold)
@@ -212,6 +221,8 @@ class TreeProjection(Metric):
             # A shuffled chart outscores a perfect one, so it is no null for the score.
             levels = list(controls.values()) if name.startswith("f1") else [untrained[name]]
             nulls = summary.arrays[f"{name}/null"] = np.max(levels, axis=0, initial=0)
+            if name == "rank_gap" and "f1" in means:
+                nulls = summary.arrays["rank_gap/null"] = np.maximum(nulls, _unexplained(means))
             for control, values in controls.items() if name in IN_EVERY_VIEW else ():
                 summary.scalars[f"controls/{name}/{control}"] = float(values[headline])
             for label, view in self._labels(name).items():
@@ -242,4 +253,11 @@ class TreeProjection(Metric):
         )
 
     def onsets(self) -> list[Mechanism | Stages]:
-        return [Mechanism("rank_gap", margin=RANK_GAP_MARGIN)]
+        return [Mechanism("rank_gap", margin=RANK_GAP_MARGIN)] if self._gold else []
+
+
+def _unexplained(means: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The rank gap, less the share by which the trees' F1 has risen from chance towards 1."""
+    chance = means["f1/shuffled"]
+    agreement = (means["f1"] - chance) / np.maximum(1 - chance, 1e-9)
+    return means["rank_gap"] * (1 - agreement.clip(0))

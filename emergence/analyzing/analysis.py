@@ -14,6 +14,7 @@ from emergence.config.data import trust
 from emergence.core.disk import explaining_full_disk
 from emergence.errors import UserError, require
 from emergence.lightning_modules.adapters.huggingface.revisions import Published
+from emergence.onsets import Mechanism, metric_of
 from emergence.run import measurements
 from emergence.run.folder import RunFolder
 from emergence.run.onset_table import onset_table
@@ -65,10 +66,14 @@ def analyze(options: Namespace, arguments: list[str]) -> None:
 
 
 def _backlogs(subject: Subject, request: Request, options: Namespace) -> Iterator[Backlog]:
-    """Yield the requested work, then a backlog for each metric that `metrics.csv` has lost."""
+    """Yield the requested work, then that on metrics whose null is withdrawn or rows are lost."""
     folder, lost = subject.folder, measurements.find_lost(subject.folder)
+    rules = folder.onset_rules() if folder.exists() else []
+    withdrawn = {
+        metric_of(rule) for rule in rules if isinstance(rule, Mechanism) and rule.withdrawn
+    }
     require(
-        request.metrics or lost,
+        request.metrics or lost or withdrawn,
         "there is nothing to measure; add a metric with --metrics.NAME CLASS",
     )
     backlog = Backlog(subject, request, options.steps)
@@ -78,6 +83,9 @@ def _backlogs(subject: Subject, request: Request, options: Namespace) -> Iterato
             "the snapshots. Any lost training loss is not, but TensorBoard still has it."
         )
     yield backlog
+    for name in sorted(withdrawn - request.metrics.keys()):
+        again = requests.for_definition(folder, folder.definitions()[name], options.trust)
+        yield Backlog(subject, again, options.steps)
     for name, steps in measurements.find_lost(folder).items():
         # The code of a metric's earlier version is gone.
         possible = (

@@ -42,6 +42,7 @@ class FitCLI(LightningCLI):
 
     Attributes:
         name: The name of the config that gives the language.
+        given: The dotted names of the settings that a config or an argument gives.
         settings: The resolved config, as plain data. Seeds that were not given stay null, so that
             `--seed_everything` still takes effect on top of it.
     """
@@ -52,6 +53,7 @@ class FitCLI(LightningCLI):
             self._line = expand(["--config", "quick", *arguments], homes=homes)
         named = [path for path in self._line.configs if path.parent.name != "strategy"]
         self.name = named[0].stem if named else "run"
+        self.given = {key.replace(".init_args", "") for key, _ in self._line.given}
         allow_plugins()
         for package in ("datamodules.languages", "lightning_modules"):
             import_all(f"emergence.{package}")

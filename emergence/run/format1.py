@@ -33,6 +33,19 @@ FILE_SETTINGS = {
 RULE = {"margin": 0.1, "errors": 0.0, "hold": 3, "span": 1.0, "cubic": False}
 """The onset rule of these runs, which they did not store."""
 
+DEFAULTS = {
+    ("Acceptance", "samples"): 256,
+    ("ContextPatching", "chunk"): 64,
+    ("ContextPatching", "prompts"): 256,
+    ("FunctionVector", "queries"): 64,
+    ("Hydra", "chunk"): 16,
+    ("Hydra", "donors"): 4,
+    ("Hydra", "prompts"): 128,
+    ("StructuralProbe", "sentences"): 768,
+    ("TreeProjection", "sentences"): 64,
+}
+"""The metrics' defaults in these runs, where they have since changed."""
+
 WITHDRAWN = {
     "ContextPatching": "",
     "Hydra": "",

@@ -30,8 +30,12 @@ def check_names(folder: RunFolder, wanted: Mapping[str, Definition]) -> None:
     """Refuse a metric's name that the run already uses for another measurement."""
     kept = folder.definitions()
     for name in wanted.keys() & kept.keys():
-        stride = f"metrics.{name}.stride"
-        differences = kept[name].identity.differences(wanted[name].identity, [stride])
+        old, new, holder = kept[name].identity, wanted[name].identity, f"metrics.{name}"
+        # Another version of the same metric begins a curve of its own.
+        same_class = old.settings[holder] == new.settings[holder]
+        if same_class and kept[name].version != wanted[name].version:
+            continue
+        differences = old.differences(new, [f"{holder}.stride"])
         require(
             not differences,
             f"{folder.path} has {name} with other settings ({summarise(differences)}); "

@@ -1,6 +1,7 @@
 """Check whether a command may resume the run that a folder already holds."""
 
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +9,11 @@ from emergence.errors import require
 from emergence.run import format1
 from emergence.run.checkpoints import Checkpoint
 from emergence.run.folder import RunFolder
-from emergence.run.identity import LENGTHS, MAX_STEPS, Identity, same_path, summarise
+from emergence.run.identity import LENGTHS, MAX_STEPS, Identity, Settings, same_path, summarise
 
 MAX_IDLE_STARTS = 5
 INIT_FROM = "model.init_from"
+SCHEDULE = ("analysis.per_decade", "analysis.every")
 
 
 def is_finished(folder: RunFolder, config: dict[str, Any]) -> bool:
@@ -23,6 +25,25 @@ def is_finished(folder: RunFolder, config: dict[str, Any]) -> bool:
     kept, awaited = folder.config(), config["stop"]["after"]
     ended_early = record["step"] < kept["trainer"]["max_steps"]
     return bool(ended_early and awaited and awaited == kept.get("stop", {}).get("after"))
+
+
+def inherited_settings(kept: Identity, new: Identity, given: Collection[str]) -> Settings:
+    """The settings that a command takes over from the run that it continues.
+
+    These are the run's schedule, and the sample sizes that were the defaults when it began. A
+    setting that the command gives is never taken over.
+    """
+    return {
+        name: value
+        for name, value in kept.settings.items()
+        if new.settings.get(name, value) != value
+        and name not in given
+        and kept.owner(name) == new.owner(name)
+        and (
+            name in SCHEDULE
+            or format1.DEFAULTS.get((str(kept.owner(name)), name.rpartition(".")[2]), ...) == value
+        )
+    }
 
 
 def check_same_experiment(folder: RunFolder, new: Identity) -> Identity:

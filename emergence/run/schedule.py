@@ -9,26 +9,30 @@ from emergence.errors import require, require_at_least
 MAX_EVALUATIONS = 100_000
 DECADES = 12
 
+DEFAULT_PER_DECADE = (2, 8, *[20] * (DECADES - 2))
+"""The default number of evaluations from step 1 to 10, from 10 to 100, and in each later decade."""
+
 
 @dataclass
 class Schedule:
     """When to take a snapshot and measure. The first and last steps are always included.
 
     Args:
-        per_decade: The number of log-spaced steps for each factor of ten; 0 for none.
+        per_decade: The number of log-spaced steps for each factor of ten; 0 for none. Null gives 2
+            up to step 10, 8 up to step 100, and 20 from then on.
         every: Also measure every this many steps.
         live: Measure during training. False saves the snapshots only, for `emergence analyze`,
             and keeps no second copy of the model on the device.
         figures: Draw the metrics' pictures for TensorBoard, which is much of a small run's time.
     """
 
-    per_decade: int = 8
+    per_decade: int | None = None
     every: int | None = None
     live: bool = True
     figures: bool = True
 
     def __post_init__(self) -> None:
-        require(0 <= self.per_decade <= 1000, "analysis.per_decade must be from 0 to 1000")
+        require(0 <= (self.per_decade or 0) <= 1000, "analysis.per_decade must be from 0 to 1000")
         require_at_least(1, every=self.every)
 
     def check_length(self, last: int) -> None:
@@ -41,7 +45,12 @@ class Schedule:
     @cached_property
     def _log_spaced(self) -> list[int]:
         """The log-spaced steps, without those that `every` gives."""
-        steps = {round(10 ** (n / self.per_decade)) for n in range(DECADES * self.per_decade)}
+        counts = DEFAULT_PER_DECADE if self.per_decade is None else [self.per_decade] * DECADES
+        steps = {
+            round(10 ** (decade + n / count))
+            for decade, count in enumerate(counts)
+            for n in range(count)
+        }
         return sorted(step for step in steps if not (self.every and step % self.every == 0))
 
     def _place(self, step: int) -> int:

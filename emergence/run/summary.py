@@ -26,6 +26,10 @@ class Summary:
         errors: The standard error of the scalar of the same name, logged as `NAME/standard_error`.
             For a score that is timed against its null, it is the error of the score less the null.
             A scalar that has a null and no error here gets one by resampling the examples.
+        refits: For a metric that fits something, the scalars and nulls of the same examples under
+            fits to resampled data. Their variance is added to that from resampling the examples.
+        coverage: The share of all possible examples that were scored. Sampling them adds that much
+            less to the variance of a refitted scalar.
     """
 
     scalars: dict[str, float] = field(default_factory=dict)
@@ -34,6 +38,8 @@ class Summary:
     figures: dict[str, Callable[[], "Figure"]] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
+    refits: list["Summary"] = field(default_factory=list)
+    coverage: float = 0.0
 
     def logged(self, metric: str) -> dict[str, float]:
         """The scalars, nulls and errors under the names that they are logged by."""

@@ -66,7 +66,12 @@ def _check(
     try:
         with quiet_lightning():
             experiment = Experiment(list(cell.arguments), cell.homes)
-            identity, name = experiment.identity, places.get(cell.name, cell.name)
+            name = places.get(cell.name, cell.name)
+            # A new seed is measured as the cell's other seeds were, so that they can be pooled.
+            seeds = [n for n in existing if n.rpartition("seed=")[0] == name.rpartition("seed=")[0]]
+            if seeds:
+                experiment = experiment.continuing(existing[name if name in seeds else seeds[0]])
+            identity = experiment.identity
             # The cell's own folder comes first, so that a stray copy of it is not chosen.
             candidates = sorted(existing, key=name.__ne__)
             name = next((each for each in candidates if existing[each].same_as(identity)), name)

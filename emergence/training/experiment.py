@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from emergence.callbacks.measuring.identifying import identify
+from emergence.config.arguments import as_arguments
 from emergence.config.cli import FitCLI
 from emergence.datamodules.corpus import Corpus
 from emergence.errors import require
 from emergence.run.folder import RunFolder
+from emergence.run.identity import Identity
+from emergence.run.resuming import inherited_settings
 from emergence.training.allocation import allocate
 
 
@@ -27,11 +30,19 @@ class Experiment:
 
     def __init__(self, arguments: list[str], homes: Mapping[str, Path] | None = None) -> None:
         cli = FitCLI(arguments, homes)
+        self._arguments, self._homes, self._given = arguments, homes, cli.given
         self.name, self.run_dir, self.config = cli.name, cli.config.run_dir, cli.settings
         self.allocation = allocate(self.config["trainer"])
         self.built = cli.build()
         self.data: Corpus = self.built.data
         self.identity = identify(self.config, self.data, files_may_be_gone=True)
+
+    def continuing(self, kept: Identity) -> "Experiment":
+        """This experiment, with the `inherited_settings` of a run that it is to continue."""
+        inherited = inherited_settings(kept, self.identity, self._given)
+        if not inherited:
+            return self
+        return Experiment([*self._arguments, *as_arguments(inherited)], self._homes)
 
     def check_same_grammar(self, source: RunFolder) -> None:
         """Refuse weights trained on another random grammar, unless a language seed was given."""

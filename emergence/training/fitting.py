@@ -66,6 +66,8 @@ def fit_arguments(arguments: list[str]) -> Path:
         with explaining_full_disk(folder.path, remedy), Recording(folder) as recording:
             if first and folder.exists():
                 recording.lock()
+            if folder.exists():
+                experiment = experiment.continuing(folder.identity())
             run = prepare_run(experiment, folder)
             if run is None:
                 if first:

@@ -33,42 +33,49 @@ def centred(vectors: Tensor, present: Tensor) -> Tensor:
 
 
 def squared_distances(vectors: Tensor, maps: Tensor) -> Tensor:
-    """‖B(h_i - h_j)‖² as [probe, sentence, word, word], for maps B [probe, width, rank]."""
-    points = (vectors.flatten(1, 2) @ maps).unflatten(1, vectors.shape[1:3])
+    """‖B(h_i - h_j)‖² as [probe, fit, sentence, word, word], for B [probe, fit, width, rank]."""
+    points = (vectors.flatten(1, 2)[:, None] @ maps).unflatten(2, vectors.shape[1:3])
     products = points @ points.transpose(-1, -2)
     norms = products.diagonal(dim1=-1, dim2=-2)
     return norms[..., None] + norms[..., None, :] - 2 * products
 
 
-def total_loss(batch: ProbeBatch, maps: Tensor) -> Tensor:
-    """Each probe's absolute error, with a sentence of n words weighted by 1 / n²."""
+def sentence_losses(batch: ProbeBatch, maps: Tensor) -> Tensor:
+    """The mean absolute error over each sentence's pairs of words, [probe, fit, sentence]."""
     share = batch.present / batch.present.sum(-1, keepdim=True)
     errors = (squared_distances(batch.vectors, maps) - batch.gold).abs()
-    return (errors * (share[:, :, None] * share[:, None])).sum((1, 2, 3))
+    return (errors * (share[:, :, None] * share[:, None])).sum((-1, -2))
 
 
-def fit_maps(batches: Sequence[ProbeBatch], rank: int, steps: int) -> Tensor:
-    """Fit independent maps [probe, width, rank] with Adam, at a learning rate that decays to 0.
+def fit_maps(batches: Sequence[ProbeBatch], rank: int, steps: int, refits: int) -> Tensor:
+    """Fit independent maps [probe, fit, width, rank] with Adam, at a rate that decays to 0.
+
+    The first fit weights all sentences equally. The `refits` after it weight them at random (the
+    Bayesian bootstrap), and so vary as fits to other sentences would.
 
     The optimisation runs in whitened coordinates. That does not change which maps can be found, but
     makes the fit independent of the scale of the activations. In a trained model, a few
     high-variance directions would otherwise hide the others, and the score would be low only
     because the fit had too few steps.
     """
-    whitening = _whitening(batches)
-    probes, width, _ = whitening.shape
+    whitening = _whitening(batches)[:, None]
+    probes, width = len(whitening), whitening.shape[-1]
     rank, generator = min(rank, width), torch.Generator().manual_seed(0)
     size = (width * rank) ** -0.5
     start = torch.randn(width, rank, generator=generator) * size
-    weights = start.to(whitening).repeat(probes, 1, 1).requires_grad_()
+    weights = start.to(whitening).repeat(probes, 1 + refits, 1, 1).requires_grad_()
     optimizer = torch.optim.Adam([weights], betas=(0.9, 0.99))
     passes = -(-steps // len(batches))
     order = torch.cat([torch.randperm(len(batches), generator=generator) for _ in range(passes)])
+    emphases = [whitening.new_ones(1 + refits, len(batch.gold)) for batch in batches]
+    for each in emphases:
+        each[1:] = torch.empty(each[1:].shape).exponential_(generator=generator)
     with torch.enable_grad():
         for step, index in enumerate(order[:steps].tolist()):
             optimizer.param_groups[0]["lr"] = RATE * size * (1 - step / steps)
             optimizer.zero_grad()
-            total_loss(batches[index], whitening @ weights).sum().backward()
+            losses = sentence_losses(batches[index], whitening @ weights)
+            (losses * emphases[index]).sum().backward()
             optimizer.step()
     return whitening @ weights.detach()
 
