@@ -26,6 +26,7 @@ def main(arguments: list[str]) -> None:
     require_at_least(1, **{"--batch_size": sizes[0], "--context": sizes[1]})
     require(max(sizes) <= 10**9, "a size is above the limit of a billion")
     # These import SciPy, which --help does not need.
+    from emergence.reporting.estimates import in_words, within_steps
     from emergence.reporting.law_fits import SCORE, swept_laws
     from emergence.reporting.runs import group
     from emergence.reporting.scaling_law import PUBLISHED
@@ -54,7 +55,12 @@ def main(arguments: list[str]) -> None:
     require(laws, " ".join(reasons) or unswept)
     for each in laws:
         low, high = each.fit.prediction_interval(*sizes)
-        caveat = f"95% of runs should have it from step {low:,.0f} to {high:,.0f}."
+        interval = within_steps(low, high, *each.evaluated)
+        caveat = f"95% of runs should have it {in_words(interval)}." if any(interval) else ""
+        if None in interval:
+            first, last = each.evaluated
+            caveat += f" No bound is given outside the steps evaluated, {first:,} to {last:,}."
+        caveat = caveat.strip()
         show(f"The law of {each.label}", float(each.fit.law.onset(*sizes)), each.fit.cells, caveat)
     for reason in reasons:
         print(reason)

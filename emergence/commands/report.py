@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> None:
     )
     options = parser.parse_args(arguments)
     # These import SciPy and matplotlib, which --help does not need.
-    from emergence.reporting.estimates import emergences
+    from emergence.reporting.estimates import emergences, in_words
     from emergence.reporting.law_fits import swept_laws
     from emergence.reporting.runs import group, shown
     from emergence.reporting.writing import write_report
@@ -84,10 +84,12 @@ def main(arguments: list[str]) -> None:
             lines += ["", condition.label]
         width = max(map(len, mechanisms), default=0)
         for each in mechanisms.values():
-            (low, high), step = each.interval, f"{each.step:,.0f}" if each.step else ""
-            interval = f"{low:,.0f} to {high:,.0f}" if low and high else ""
-            count = f"in {len(each.found)} of {len(each.onsets)}"
-            line = f"  {each.name:{width}} {step:>9} {interval:>19}  {count}  {each.note}"
+            step = f"{each.step:,.0f}" if each.step else ""
+            interval, count = in_words(each.interval), ""
+            if each.sound:
+                _, low, high = each.share
+                count = f"in {len(each.found)} of {len(each.sound)} ({low:.0%} to {high:.0%})"
+            line = f"  {each.name:{width}} {step:>9}  {interval:26} {count:24}  {each.note}"
             lines.append(shown(line).rstrip())
     more = ["...; the rest is in onsets.csv"] if len(lines) > MOST_LINES else []
     print(*lines[:MOST_LINES], *more, "", output / "index.html", sep="\n")

@@ -1,32 +1,61 @@
-"""Estimate each condition's onsets and last scores over its seeds, and compare conditions."""
+"""Estimate each condition's onsets over its seeds, as far as the evaluated steps support them."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv
 
 from emergence.onsets import Onset
-from emergence.reporting.runs import Condition
+from emergence.reporting.censoring import censored_at, last_confirmable
+from emergence.reporting.ranges import Bounds
+from emergence.reporting.runs import Condition, counted, first_step
+from emergence.reporting.splits import Split, onset_split
 from emergence.reporting.survival import Posterior, posterior
 
 
 def log_bounds(onsets: list[Onset]) -> tuple[np.ndarray, np.ndarray]:
     """Return the lower and upper bounds on the log of each onset.
 
-    An onset lies between two evaluations, or after the last. Intervals use these bounds instead of
-    the interpolated crossings, because all seeds share the interpolation error.
+    A confirmed onset lies between two evaluations, and any other is censored. Intervals use these
+    bounds instead of the interpolated crossings, because all seeds share the interpolation error.
     """
-    steps = np.array([onset.between or (onset.last_step, np.inf) for onset in onsets], float)
+    pairs = [
+        onset.between if onset.step is not None else (censored_at(onset), np.inf)
+        for onset in onsets
+    ]
+    steps = np.array(pairs, float).reshape(-1, 2)
     # Step 0 has no logarithm, so 0.5 takes its place.
     lows, highs = np.log(np.maximum(steps, 0.5)).T
-    ends_at_zero = np.array([not (onset.between or [onset.last_step])[-1] for onset in onsets])
-    return np.where(ends_at_zero, -np.inf, lows), highs
+    unbounded = (steps[:, 0] == 0) & np.isin(steps[:, 1], [0, np.inf])
+    return np.where(unbounded, -np.inf, lows), highs
+
+
+def share_interval(count: int, total: int) -> tuple[float, float]:
+    """The exact 95% interval of a binomial proportion, by Clopper and Pearson."""
+    # scipy.stats.binomtest gives the same, but importing it would slow every report.
+    low = betaincinv(count, total - count + 1, 0.025) if count else 0
+    high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
+    return float(low), float(high)
+
+
+def within_steps(low: float, high: float, first: float, last: float) -> Bounds:
+    """Weaken an interval until it says nothing of the steps before the first or after the last."""
+    return min(low, last) if low >= first else None, max(high, first) if high <= last else None
+
+
+def in_words(interval: Bounds) -> str:
+    """Describe an interval of steps, of which either end may be unknown."""
+    low, high = interval
+    if low and high:
+        return f"from step {low:,.0f} to {high:,.0f}"
+    return f"after step {low:,.0f}" if low else f"by step {high:,.0f}" if high else ""
 
 
 @dataclass(frozen=True)
 class Emergence:
-    """The onsets of one mechanism in one condition.
+    """The onsets of one mechanism in one condition. No estimate uses an onset that has a fault.
 
     Attributes:
         onsets: The onset in each run that measured the mechanism, by the run's name.
@@ -37,48 +66,87 @@ class Emergence:
     onsets: dict[str, Onset]
 
     @cached_property
+    def sound(self) -> dict[str, Onset]:
+        """The onsets that have no fault."""
+        return {run: onset for run, onset in self.onsets.items() if not onset.fault}
+
+    @cached_property
     def found(self) -> list[Onset]:
-        """The onsets that are not censored."""
-        return [onset for onset in self.onsets.values() if onset.step is not None]
+        """The sound onsets that were confirmed, including those that faded later."""
+        return [onset for onset in self.sound.values() if onset.step is not None]
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """How many runs need a mark: those that faded, were unconfirmed or have a fault."""
+        return {
+            "faded": sum(onset.faded is not None for onset in self.found),
+            "unconfirmed": sum(onset.unconfirmed for onset in self.sound.values()),
+            "faults": len(self.onsets) - len(self.sound),
+        }
+
+    @property
+    def share(self) -> tuple[float, float, float] | tuple[None, None, None]:
+        """The share of sound runs in which the mechanism emerged, and its 95% interval."""
+        count, total = len(self.found), len(self.sound)
+        return (count / total, *share_interval(count, total)) if total else (None, None, None)
+
+    @cached_property
+    def split(self) -> Split | None:
+        """The two groups that the seeds fall into, if they do."""
+        return onset_split(list(self.sound.values()))
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper bounds on the log of each run's onset; see `log_bounds`."""
-        return log_bounds(list(self.onsets.values()))
+        """The bounds on the log of each sound onset from which intervals are made.
+
+        An unconfirmed run is censored just before its own crossing, so that when it is censored
+        depends on its onset. That alone would move every interval late. If there is such a run, no
+        censored run is therefore trusted beyond the last step at which it could confirm an onset.
+        """
+        lows, highs = log_bounds(list(self.sound.values()))
+        if self.counts["unconfirmed"]:
+            runs = {run.name: run for run in self.condition.runs}
+            for place, (name, onset) in enumerate(self.sound.items()):
+                if onset.step is None:
+                    step = last_confirmable(runs[name], onset)
+                    lows[place] = min(lows[place], np.log(step)) if step else -np.inf
+        return lows, highs
 
     @cached_property
     def posterior(self) -> Posterior | None:
-        """The posterior of the log of the median onset."""
-        return posterior(*self.bounds)
+        """The posterior of the log of the median onset. It assumes one group of seeds."""
+        return None if self.split else posterior(*self.bounds)
 
-    @property
+    @cached_property
     def last_step(self) -> int:
-        """The last step that any run evaluated."""
-        return max(onset.last_step for onset in self.onsets.values())
+        """The last step that any sound run evaluated."""
+        return max((onset.last_step for onset in self.sound.values()), default=0)
 
     @property
     def mostly(self) -> bool:
-        """Whether the mechanism emerged in over half of the runs."""
-        return 2 * len(self.found) > len(self.onsets)
+        """Whether the mechanism emerged in over half of the sound runs."""
+        return 2 * len(self.found) > len(self.sound)
 
     @cached_property
     def step(self) -> float | None:
-        """The median onset over seeds; None if it is unknown, or lies after the end of the runs."""
-        return self._median([onset.step for onset in self.onsets.values()])
+        """The median onset; None if it is unknown or after the end, or if the seeds split."""
+        return self._median([onset.step for onset in self.sound.values()])
 
     @cached_property
     def knot(self) -> float | None:
-        """The median knot over seeds; None unless every run that has an onset also has a knot."""
-        if any(onset.knot is None for onset in self.found):
+        """The median knot; None unless there is a median onset, and every onset has a knot."""
+        if self.step is None or any(onset.knot is None for onset in self.found):
             return None
-        return self._median([onset.knot for onset in self.onsets.values()])
+        return self._median([onset.knot for onset in self.sound.values()])
 
     def _median(self, steps: list[float | None]) -> float | None:
+        if self.split or not self.found:
+            return None
         if 2 * steps.count(0) > len(steps):
             return 0.0
         if all(steps):
             return float(np.exp(np.log(np.array(steps, float)).mean()))
-        lows, highs = (side.copy() for side in self.bounds)
+        lows, highs = log_bounds(list(self.sound.values()))
         for place, step in enumerate(steps):
             if step:
                 lows[place] = highs[place] = np.log(step)
@@ -87,33 +155,54 @@ class Emergence:
         return float(np.exp(fitted.median)) if fitted and inside else None
 
     @cached_property
-    def interval(self) -> tuple[float, float] | tuple[None, None]:
-        """The 95% interval of the median onset."""
+    def interval(self) -> Bounds:
+        """The 95% interval of the median onset, without any bound beyond the evaluated steps."""
         if self.posterior is None or self.step == 0:
             return None, None
-        return _interval_containing(self.step, self.posterior.interval())
+        low, high = interval_containing(self.step, self.posterior.interval())
+        return within_steps(low, high, first_step(self.condition.runs), self.last_step)
 
-    @property
+    @cached_property
     def note(self) -> str:
         """The caveats to show beside the estimate."""
-        notes = []
-        if not self.found:
-            notes.append(f"not by step {min(o.last_step for o in self.onsets.values()):,}")
-        elif self.step == 0:
-            notes.append("present from the start")
-        elif self.posterior is None:
-            notes.append("too few onsets for an interval")
-        elif self.step is None:
-            notes.append(f"the median is after step {self.last_step:,}")
+        sound = self.sound.values()
         counts = {
-            "ended too soon to confirm the onset": sum(not onset.confirmed for onset in self.found),
+            "faded": self.counts["faded"],
+            "crossed too late to confirm": self.counts["unconfirmed"],
+            "already above the threshold when first measured": sum(
+                bool(onset.between and onset.between[0] == 0 and onset.between[1] > 1)
+                for onset in self.found
+            ),
             "still rising": sum(onset.rising for onset in self.found),
             "not finished": sum(run.status != "finished" for run in self.condition.runs),
         }
-        for caveat, count in counts.items():
-            if count:
-                notes.append(f"{count} {'run' if count == 1 else 'runs'} {caveat}")
-        return "; ".join(notes)
+        faults = Counter(onset.fault for onset in self.onsets.values() if onset.fault)
+        caveats = Counter(onset.caveat for onset in sound if onset.caveat)
+        notes = [
+            self._summary(),
+            *(f"{counted(count)} left out: {fault}" for fault, count in faults.items()),
+            *(f"{counted(count)} {what}" for what, count in counts.items() if count),
+            *(f"{counted(count)}: {caveat}" for caveat, count in caveats.items()),
+        ]
+        return "; ".join(filter(None, notes))
+
+    def _summary(self) -> str:
+        """Say why the median or a part of its interval is missing, if it is."""
+        if not self.sound:
+            return ""
+        if not self.found:
+            return f"not by step {min(map(censored_at, self.sound.values())):,}"
+        if self.split:
+            return str(self.split)
+        if self.step == 0:
+            return "present from the start"
+        if self.posterior is None:
+            return "too few onsets for an interval"
+        if None not in self.interval:
+            return ""
+        if words := in_words(self.interval):
+            return f"the median is {words}, and the evaluated steps give no other bound"
+        return "the evaluated steps do not bound the median"
 
 
 def emergences(condition: Condition) -> dict[str, Emergence]:
@@ -125,78 +214,7 @@ def emergences(condition: Condition) -> dict[str, Emergence]:
     }
 
 
-@dataclass(frozen=True)
-class OnsetRatio:
-    """The ratio of two onsets, with its 95% interval. Any of the three values may be unknown."""
-
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-
-    def verdict(self, later: str, earlier: str) -> str:
-        """Return `later` if the interval is above 1, `earlier` if it is below, else "undecided"."""
-        if (self.low or 0) > 1:
-            return later
-        return earlier if (self.high or 1) < 1 else "undecided"
-
-
-def onset_ratio(one: Emergence, other: Emergence) -> OnsetRatio:
-    """Estimate the ratio of `one`'s onset to `other`'s, pairing by run if they share their runs."""
-    ratio = one.step / other.step if one.step and other.step else None
-    if one.onsets.keys() == other.onsets.keys():
-        (low, high), (other_low, other_high) = one.bounds, other.bounds
-        if paired := posterior(low - other_high, high - other_low):
-            return OnsetRatio(ratio, *_interval_containing(ratio, paired.interval()))
-    if one.posterior and other.posterior:
-        return OnsetRatio(
-            ratio, *_interval_containing(ratio, one.posterior.interval_above(other.posterior))
-        )
-    if other.posterior and not one.found:
-        return OnsetRatio(low=float(np.exp(other.posterior.least_lead(one.bounds[0]))))
-    if one.posterior and not other.found:
-        return OnsetRatio(high=float(np.exp(-one.posterior.least_lead(other.bounds[0]))))
-    return OnsetRatio(ratio)
-
-
-def _interval_containing(estimate: float | None, log_interval: np.ndarray) -> tuple[float, float]:
+def interval_containing(estimate: float | None, log_interval: np.ndarray) -> tuple[float, float]:
     """Exponentiate an interval, and widen it if necessary so that it contains the estimate."""
     low, high = map(float, np.exp(log_interval))
     return min(low, estimate or low), max(high, estimate or high)
-
-
-@dataclass(frozen=True)
-class Mean:
-    """A mean over seeds, with the variance of that mean, which is NaN for a single seed."""
-
-    value: float
-    variance: float
-    degrees_of_freedom: float
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Mean":
-        """Compute the mean of independent values."""
-        variance = values.var(ddof=1) / len(values) if len(values) > 1 else np.nan
-        return cls(float(values.mean()), float(variance), len(values) - 1)
-
-    def __sub__(self, other: "Mean") -> "Mean":
-        """The difference of two independent means, with Welch's degrees of freedom."""
-        variance, degrees_of_freedom = (
-            self.variance + other.variance,
-            self.degrees_of_freedom + other.degrees_of_freedom,
-        )
-        if variance > 0:
-            degrees_of_freedom = variance**2 / sum(
-                each.variance**2 / each.degrees_of_freedom for each in (self, other)
-            )
-        return Mean(self.value - other.value, variance, degrees_of_freedom)
-
-    def interval(self) -> tuple[float, float]:
-        """The 95% t interval of the mean."""
-        half_width = float(stdtrit(self.degrees_of_freedom, 0.975)) * self.variance**0.5
-        return self.value - half_width, self.value + half_width
-
-
-def last_values(condition: Condition, score: str) -> np.ndarray:
-    """The last value of a score in each finished run that measured it."""
-    curves = [run.curves.get(score) for run in condition.runs if run.status == "finished"]
-    return np.array([curve[max(curve)] for curve in curves if curve])

@@ -9,53 +9,101 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 
+from emergence.onsets import Onset
 from emergence.reporting import charts
+from emergence.reporting.censoring import censored_at
 from emergence.reporting.charts import MOST_PANELS, Chart
-from emergence.reporting.estimates import Emergence, last_values
+from emergence.reporting.estimates import Emergence
 from emergence.reporting.law_fits import SweptLaw
-from emergence.reporting.runs import Condition, describe, in_order, shown
-from emergence.reporting.sheets import Row, Sheet, keyed
+from emergence.reporting.means import LastScore
+from emergence.reporting.runs import Condition, describe, first_step, in_order, shown
+from emergence.reporting.sheets import Sheet, keyed
 
 FRONTIER = ("frequency", "reliability")
 MOST_ROWS = 40
 MOST_NUMBERED = 64
 Cell = tuple[Any, Any]
 
+MARKS: dict[str, dict[str, Any]] = {
+    "emerged": {"marker": ".", "color": "0.45"},
+    "emerged, and faded": {"marker": "v", "color": "C1", "markersize": 4},
+    "too late to confirm": {"marker": ">", "color": "C1"},
+    "not by this step": {"marker": ">", "color": "C3", "markerfacecolor": "none"},
+    "has a fault, and is left out": {"marker": "x", "color": "k"},
+}
+"""How each kind of run is drawn in the chart of onsets."""
+
+
+def _mark(onset: Onset) -> tuple[str, float]:
+    """Choose a run's key in `MARKS`, and the step at which to draw it."""
+    step = censored_at(onset) if onset.step is None else onset.step
+    if onset.fault:
+        return "has a fault, and is left out", onset.step or 0
+    if onset.step is None:
+        return "too late to confirm" if onset.unconfirmed else "not by this step", step
+    return "emerged" if onset.faded is None else "emerged, and faded", step
+
+
+def _tally(each: Emergence) -> str:
+    """Say in how many runs a mechanism emerged, with a line for each kind of doubt."""
+    lines = [f"{len(each.found)} of {len(each.sound)}"] if each.sound else []
+    names = {"faded": "faded", "unconfirmed": "unconfirmed", "faults": "with a fault"}
+    lines += [f"{count} {names[kind]}" for kind, count in each.counts.items() if count]
+    return "\n".join(lines)
+
 
 def onset_chart(found: list[Emergence]) -> Iterator[Chart]:
     """Plot one mechanism's onset in every run, and its estimate for each condition."""
-    if not any(onset.step for each in found for onset in each.found):
+    if not any(onset.step for each in found for onset in each.onsets.values()):
         return
     drawn, name = found[:MOST_ROWS], found[0].name
     figure, (axes,) = charts.panels([name])
-    labels = [charts.wrapped(each.condition.label, 70) for each in drawn]
+    labels = [
+        charts.wrapped(each.condition.label + (" (seeds split)" if each.split else ""), 70)
+        for each in drawn
+    ]
     figure.set_size_inches(4.6 + 0.06 * min(70, max(map(len, labels))), 1.2 + 0.32 * len(drawn))
+    points: dict[str, list[Cell]] = {mark: [] for mark in MARKS}
     for row, each in enumerate(drawn):
-        steps = [onset.step for onset in each.found if onset.step]
-        ends = [o.last_step for o in each.onsets.values() if o.step is None and o.last_step]
-        axes.plot(steps, [row - 0.18] * len(steps), ".", color="0.45")
-        axes.plot(ends, [row - 0.18] * len(ends), ">", color="C3", markerfacecolor="none")
-        if each.step:
-            axes.plot(each.step, row + 0.1, "o", color="C0")
+        for mark, step in map(_mark, each.onsets.values()):
+            points[mark] += [(step, row - 0.18)] if step else []
+        _draw_estimate(axes, each, row + 0.1)
+    handles = {
+        mark: axes.plot(*zip(*own, strict=True), linestyle="", **MARKS[mark])[0]
+        for mark, own in points.items()
+        if own
+    }
     axes.set(xscale="log", xlabel="onset (step)", ylim=(len(drawn) - 0.5, -0.5))
     low, high = axes.get_xlim()
-    axes.set_xlim(low / 1.5, high * 1.5)
-    for row, each in enumerate(drawn):
-        axes.plot(np.array(each.interval, float), [row + 0.1] * 2, color="C0")
+    axes.set_xlim(max(low / 1.5, 0.7), high * 1.5)
     axes.set_yticks(range(len(drawn)), labels)
     charts.plain_log(axes.xaxis)
+    charts.legend(figure, handles)
     caption = (
-        "Grey dots are the onsets of single runs, and red arrows mark the last step of censored "
-        "runs. Blue is the median over seeds, with its 95% interval."
+        "The upper marks are single runs. Blue is the median over seeds, with its 95% interval, "
+        "which is dotted where the evaluated steps give it no bound."
         + charts.cut_short(len(found), MOST_ROWS)
     )
     rows = [
         keyed(each.condition, run=run, step=onset.step, last_step=onset.last_step)
         | dict(zip(("median", "low", "high"), (each.step, *each.interval), strict=True))
+        | {"onset_status": onset.status}
         for each in found
         for run, onset in each.onsets.items()
     ]
     yield Chart(figure, Sheet(f"onset-{name}", f"Onset of {name}", caption, rows))
+
+
+def _draw_estimate(axes: Axes, each: Emergence, height: float) -> None:
+    """Draw a median and its interval. A side with no bound is dotted as far as the runs reach."""
+    low, high = each.interval
+    middle = each.step or low or high
+    if each.step:
+        axes.plot(each.step, height, "o", color="C0")
+    if middle and each.posterior:
+        for bound, end in ((low, first_step(each.condition.runs)), (high, each.last_step)):
+            axes.plot([middle, bound or end], [height] * 2, "-" if bound else ":", color="C0")
+            axes.plot([bound or np.nan], [height], "|", color="C0")
 
 
 def pareto_frontier(emerged: Mapping[Cell, bool]) -> set[Cell]:
@@ -80,76 +128,84 @@ def _axes_of(conditions: list[Condition]) -> tuple[str, str] | None:
 def onset_map(found: list[Emergence]) -> Iterator[Chart]:
     """Map one mechanism's onset over two settings."""
     pair = _axes_of([each.condition for each in found])
-    if pair is None or not any(each.step for each in found):
+    if pair is None or not any(each.found for each in found):
         return
     cells = {
         each.condition: (
             # A log scale has no 0, so an onset at the start takes the colour of step 1.
             np.nan if each.step is None else max(each.step, 1),
-            f"{'–' if each.step is None else f'{each.step:,.0f}'}\n"
-            f"{len(each.found)} of {len(each.onsets)}",
+            f"{_median_in_words(each)}\n{_tally(each)}",
         )
         for each in found
     }
-    frontier = set()
+    frontier: set[Condition] = set()
+    judged: set[Condition] = set()
     if pair == FRONTIER:
-        mostly = {each.condition: each.mostly for each in found}
+        mostly = {each.condition: each.mostly for each in found if each.sound}
         for facet in _facets(list(cells), pair).values():
+            if not all(each in mostly for each in facet.values()):
+                continue  # A cell that has only faults might be on the frontier.
+            judged |= set(facet.values())
             corners = pareto_frontier({cell: mostly[each] for cell, each in facet.items()})
             frontier |= {facet[cell] for cell in corners}
     rows = [
         keyed(each.condition, step=each.step, emerged=len(each.found), runs=len(each.onsets))
-        | ({"frontier": each.condition in frontier} if pair == FRONTIER else {})
+        | ({"frontier": each.condition in frontier} if each.condition in judged else {})
+        | {"note": each.note}
         for each in found
     ]
     caption = (
         "Each cell gives the median onset, and how many runs had an onset. "
-        "Grey: the runs ended too soon to estimate the median."
+        "Grey: the runs give no median."
     )
-    if pair == FRONTIER:
+    if frontier:
         caption += " Red is the Pareto frontier of the cells in which most runs had an onset."
     sheet = Sheet(f"map-{found[0].name}", f"Onset of {found[0].name}", caption, rows)
     yield _map(cells, pair, LogNorm(), "onset (step)", sheet, frontier)
 
 
+def _median_in_words(each: Emergence) -> str:
+    if each.split:
+        return "seeds split"
+    return "–" if each.step is None else f"{each.step:,.0f}"
+
+
 def score_map(conditions: list[Condition], score: str) -> Iterator[Chart]:
     """Plot one score's last value, as a map over two settings or as a line along one."""
-    values = {each: last for each in conditions if len(last := last_values(each, score))}
-    if len(values) < 2:
+    scores = {each: last for each in conditions if len((last := LastScore(score, each)).values)}
+    if len(scores) < 2:
         return
-    means = {each: float(last.mean()) for each, last in values.items()}
-    nulls = {each: last_values(each, f"{score}/null") for each in values}
     rows = [
-        keyed(each, mean=means[each], least=last.min(), most=last.max())
-        | {"null": nulls[each].mean() if len(nulls[each]) else None}
-        for each, last in values.items()
+        keyed(each, mean=last.mean.value, least=last.values.min(), most=last.values.max())
+        | {"null": last.null, "note": last.note}
+        for each, last in scores.items()
     ]
     name, title = f"last-{score}", f"Last value of {score}"
-    if pair := _axes_of(list(values)):
-        cells = {
-            each: (means[each], f"{means[each]:.3f}" + _null_line(row))
-            for each, row in zip(values, rows, strict=True)
-        }
+    if pair := _axes_of(list(scores)):
+        cells = {each: (last.mean.value, _cell_text(last)) for each, last in scores.items()}
         caption = "Each cell gives the mean over finished runs, with the null in brackets."
         sheet = Sheet(name, title, caption, rows)
         yield _map(cells, pair, Normalize(), charts.wrapped(score), sheet, set())
         return
     figure, (axes,) = charts.panels([""])
-    for place, last in enumerate(values.values()):
-        axes.plot([place] * len(last), last, ".", color="0.45")
-    axes.plot(list(means.values()), "o-", color="C0")
-    axes.plot(np.array([row["null"] for row in rows], float), "--", color="C0", lw=0.8)
-    swept = next(n for n in conditions[0].values if len({c.values[n] for c in values}) > 1)
-    _tick(axes.xaxis, [each.values[swept] for each in values])
+    for place, last in enumerate(scores.values()):
+        axes.plot([place] * len(last.values), last.values, ".", color="0.45")
+    means = [np.nan if last.split else last.mean.value for last in scores.values()]
+    axes.plot(means, "o-", color="C0")
+    axes.plot(np.array([last.null for last in scores.values()], float), "--", color="C0", lw=0.8)
+    swept = next(n for n in conditions[0].values if len({c.values[n] for c in scores}) > 1)
+    _tick(axes.xaxis, [each.values[swept] for each in scores])
     axes.set(xlabel=shown(swept), ylabel=charts.wrapped(score))
     caption = (
-        "Dots are finished runs, the solid line is their mean, and the dashed line is the null."
+        "Dots are finished runs, the solid line is their mean unless the seeds split, and the "
+        "dashed line is the null."
     )
     yield Chart(figure, Sheet(name, title, caption, rows))
 
 
-def _null_line(row: Row) -> str:
-    return "" if row["null"] is None else f"\n({row['null']:.3f})"
+def _cell_text(last: LastScore) -> str:
+    null = "" if last.null is None else f"\n({last.null:.3f})"
+    return f"{last.mean.value:.3f}{null}" + ("\nseeds split" if last.split else "")
 
 
 def _tick(axis: Any, values: list[Any]) -> None:
@@ -179,7 +235,8 @@ def _map(
     There is a panel for each combination of the settings that are not on the axes.
     """
     facets = _facets(list(cells), pair)
-    norm.autoscale(np.ma.masked_invalid([value for value, _ in cells.values()]))
+    finite = [value for value, _ in cells.values() if np.isfinite(value)]
+    norm.autoscale(finite or [1, 10])
     figure, grid = charts.panels(list(facets)[:MOST_PANELS], shared=False)
     for facet, axes in zip(facets.values(), grid, strict=False):
         xs, ys = (sorted(set(side), key=in_order) for side in zip(*facet, strict=True))
@@ -196,9 +253,10 @@ def _map(
         _tick(axes.xaxis, xs)
         _tick(axes.yaxis, ys)
         axes.set(xlabel=shown(pair[0]), ylabel=shown(pair[1]))
-    bar = figure.colorbar(image, ax=grid, label=label)
-    if isinstance(norm, LogNorm):
-        charts.plain_log(bar.ax.yaxis)
+    if finite:
+        bar = figure.colorbar(image, ax=grid, label=label)
+        if isinstance(norm, LogNorm):
+            charts.plain_log(bar.ax.yaxis)
     caption = sheet.caption + charts.cut_short(len(facets))
     return Chart(figure, replace(sheet, caption=caption))
 
@@ -218,6 +276,10 @@ def law_chart(laws: list[SweptLaw]) -> Iterator[Chart]:
     for law, axes in zip(laws, grid, strict=False):
         axes.plot(law.held_out[~law.censored], law.steps[~law.censored], ".")
         axes.plot(law.held_out[law.censored], law.steps[law.censored], "^", color="C3", mfc="none")
+        faded = [onset.faded is not None for onset in law.onsets]
+        axes.plot(
+            law.held_out[faded], law.steps[faded], linestyle="", **MARKS["emerged, and faded"]
+        )
         axes.plot(*[[np.nanmin(law.held_out), np.nanmax(law.held_out)]] * 2, color="0.6", lw=0.8)
         axes.set(xscale="log", yscale="log", xlabel="predicted (step)", ylabel="knot (step)")
         charts.plain_log(axes.xaxis)
@@ -225,9 +287,11 @@ def law_chart(laws: list[SweptLaw]) -> Iterator[Chart]:
     names = ("batch_size", "context", "step", "censored", "predicted")
     rows = [
         {"condition": law.label, **dict(zip(names, line, strict=True))}
+        | {"onset_status": onset.status}
         for law in laws
         for columns in [(law.batch_sizes, law.contexts, law.steps, law.censored, law.held_out)]
-        for line in zip(*(column.tolist() for column in columns), strict=True)
+        for onset, *line in zip(law.onsets, *(column.tolist() for column in columns), strict=True)
     ]
-    caption = "Red arrows are censored runs, whose knot lies higher." + charts.cut_short(len(laws))
+    caption = "Red arrows are censored runs, whose knot lies higher. Orange runs faded."
+    caption += charts.cut_short(len(laws))
     yield Chart(figure, Sheet("law-held-out", "The law on held-out cells", caption, rows))

@@ -8,6 +8,7 @@ from emergence.reporting.runs import shown
 from emergence.reporting.sheets import Sheet, known
 
 MOST_ROWS = 300
+LONGEST_LINE = 60
 
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2em auto; max-width: 80em; padding: 0 1em }
@@ -19,6 +20,7 @@ p { margin: .3em 0; max-width: 60em; color: #444 } img { max-width: 100%; zoom: 
 div { overflow: auto; max-height: 36em } table { border-collapse: collapse; font-size: 13px }
 th, td { padding: .2em .6em; border-bottom: 1px solid #ddd; text-align: left; white-space: nowrap }
 th { position: sticky; top: 0; background: #eee } .number { text-align: right }
+.long { white-space: normal; min-width: 26em }
 """
 
 
@@ -32,7 +34,9 @@ def _cell(value: Any) -> str:
         return "<td></td>"
     if isinstance(value, int | float) and not isinstance(value, bool):
         return f'<td class="number">{number(value)}</td>'
-    return f"<td>{escape(shown(value))}</td>"
+    text = shown(value)
+    opening = '<td class="long">' if len(text) > LONGEST_LINE else "<td>"
+    return f"{opening}{escape(text)}</td>"
 
 
 def _section(sheet: Sheet, files: list[str], body: str) -> str:

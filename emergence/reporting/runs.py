@@ -1,5 +1,6 @@
 """Group runs that differ in their seeds alone into conditions, and name the conditions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,6 +36,25 @@ class Condition:
     def rules(self) -> list[Mechanism | Stages]:
         """The onset rules of all its runs, without duplicates."""
         return list(dict.fromkeys(rule for run in self.runs for rule in run.rules))
+
+    def rules_of(self, score: str) -> list[Mechanism]:
+        """The rules that its runs time a score by. They differ only if the runs saved several."""
+        return [rule for rule in self.rules if isinstance(rule, Mechanism) and rule.score == score]
+
+    def withdrew(self, score: str) -> bool:
+        """Whether the null of a score has been withdrawn in any of its runs."""
+        return any(rule.withdrawn for rule in self.rules_of(score))
+
+
+def first_step(runs: Iterable[Run]) -> int:
+    """The first step after 0 that any of the runs evaluated, or 1 if there is none."""
+    curves = (curve for run in runs for curve in run.curves.values())
+    return min((step for curve in curves for step in curve if step), default=1)
+
+
+def counted(runs: int) -> str:
+    """Format a number of runs, such as `1 run` or `3 runs`."""
+    return f"{runs:,} {'run' if runs == 1 else 'runs'}"
 
 
 def shown(value: Any) -> str:

@@ -5,11 +5,13 @@ import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
-from emergence.reporting.estimates import Emergence, Mean, last_values, onset_ratio
+from emergence.reporting.estimates import Emergence
+from emergence.reporting.means import LastScore
+from emergence.reporting.ratios import comparable, onset_ratio
 from emergence.reporting.runs import Condition, Run, in_order, shown
 
 Row = dict[str, Any]
@@ -70,29 +72,41 @@ def onsets(found: Found) -> Sheet:
         steps = dict(zip(("", "_low", "_high"), (each.step, *each.interval), strict=True))
         rate = each.condition.tokens_per_step or math.nan
         columns = {"mechanism": each.name, "runs": len(each.onsets)}
-        columns["censored"] = len(each.onsets) - len(each.found)
+        columns["censored"] = len(each.sound) - len(each.found)
         columns |= {f"step{end}": step for end, step in steps.items()}
         columns |= {f"tokens{end}": step and step * rate for end, step in steps.items()}
-        rows.append(keyed(each.condition, **columns, knot=each.knot, note=each.note))
+        columns |= {"knot": each.knot, "emerged": len(each.found)}
+        columns |= zip(("share", "share_low", "share_high"), each.share, strict=True)
+        columns |= {**each.counts, "split": bool(each.split), "note": each.note}
+        rows.append(keyed(each.condition, **columns))
     caption = (
-        "The median onset over seeds, with its 95% interval. A run in which a mechanism never "
-        "emerged is censored: its onset counts as later than its last step."
+        "The median onset over seeds, and the share of runs that emerged, with 95% intervals. A "
+        "run with no confirmed onset is censored, and one with a fault is left out. A bound beyond "
+        "the evaluated steps is not given, nor is a median where the seeds split into two groups."
     )
     return Sheet("onsets", "Onsets", caption, rows)
+
+
+def _notes(*notes: tuple[str, str]) -> str:
+    """Join the notes on the sides of a comparison, each after its side's name."""
+    return ". ".join(f"{side}: {note}" for side, note in notes if note)
 
 
 def order(found: Found) -> Sheet:
     """Compare each mechanism's onset with that of the mechanism that emerged before it."""
     rows = []
     for condition, mechanisms in found.items():
-        emerged = sorted((e for e in mechanisms.values() if e.step), key=attrgetter("step"))
-        without_onset = [each for each in mechanisms.values() if each.step is None]
-        for first, then in [*pairwise(emerged), *product(emerged[-1:], without_onset)]:
+        emerged = [each for each in mechanisms.values() if each.step and each.mostly]
+        for first, then in pairwise(sorted(emerged, key=attrgetter("step"))):
             later = onset_ratio(then, first)
-            verdict = later.verdict("in this order", "in the other order")
-            names = {"first": first.name, "then": then.name}
-            rows.append(keyed(condition, **names, **vars(later), verdict=verdict))
-    caption = "The ratio of the later onset to the earlier one, in steps, with its 95% interval."
+            columns: Row = {"first": first.name, "then": then.name, **vars(later)}
+            columns["verdict"] = later.verdict("in this order", "in the other order")
+            columns["note"] = _notes(("first", first.note), ("then", then.note))
+            rows.append(keyed(condition, **columns))
+    caption = (
+        "The ratio of the later onset to the earlier one, in steps, with its 95% interval. A "
+        "mechanism is ordered only if it emerged in most runs, and has a median onset."
+    )
     return Sheet("order", "Which came first", caption, rows)
 
 
@@ -116,26 +130,48 @@ def _contrasts(conditions: list[Condition]) -> Iterator[tuple[Condition, Conditi
     yield from ((each, conditions[0]) for each in conditions if each not in compared)
 
 
+def _onset_difference(ours: Emergence, theirs: Emergence) -> Row:
+    later = onset_ratio(ours, theirs)
+    note = _notes(("condition", ours.note), ("against", theirs.note))
+    rules = [set(each.condition.rules_of(each.name)) for each in (ours, theirs)]
+    compared = comparable(ours, theirs)
+    if compared and rules[0] != rules[1]:
+        note = ". ".join(filter(None, ["the two are timed by different rules", note]))
+    return {
+        "quantity": f"onset ratio: {ours.name}",
+        "value": later.ratio,
+        "low": later.low,
+        "high": later.high,
+        "verdict": later.verdict("later", "earlier") if compared else "not compared",
+        "note": note,
+    }
+
+
+def _score_difference(ours: LastScore, theirs: LastScore) -> Row:
+    low, high = ours.mean.interval_above(theirs.mean)
+    return {
+        "quantity": f"last score, difference: {ours.name}",
+        "value": ours.mean.value - theirs.mean.value,
+        "low": low,
+        "high": high,
+        "verdict": "higher" if (low or 0) > 0 else "lower" if (high or 0) < 0 else "undecided",
+        "note": _notes(("condition", ours.note), ("against", theirs.note)),
+    }
+
+
 def differences(found: Found, scores: list[str]) -> Sheet:
     """Compare onsets and last scores between conditions."""
     rows: list[Row] = []
+    last = {each: {name: LastScore(name, each) for name in scores} for each in found}
     for one, other in _contrasts(list(found)):
         pair = {"condition": one.label, "against": other.label}
         for name in found[one].keys() & found[other].keys():
-            ours, theirs = found[one][name], found[other][name]
-            if ours.step or theirs.step:
-                later = onset_ratio(ours, theirs)
-                row = {"quantity": f"onset ratio: {name}", "value": later.ratio}
-                row |= {"low": later.low, "high": later.high}
-                rows.append(pair | row | {"verdict": later.verdict("later", "earlier")})
+            sides = found[one][name], found[other][name]
+            if any(each.found or each.counts["faults"] for each in sides):
+                rows.append(pair | _onset_difference(*sides))
         for name in scores:
-            values = [last_values(each, name) for each in (one, other)]
-            if all(map(len, values)):
-                gap = Mean.of(values[0]) - Mean.of(values[1])
-                low, high = gap.interval()
-                verdict = "higher" if low > 0 else "lower" if high < 0 else "undecided"
-                row = {"quantity": f"last score, difference: {name}", "value": gap.value}
-                rows.append(pair | row | {"low": low, "high": high, "verdict": verdict})
+            if len(last[one][name].values) and len(last[other][name].values):
+                rows.append(pair | _score_difference(last[one][name], last[other][name]))
     rows.sort(key=lambda row: (not row["quantity"].startswith("onset"), row["quantity"]))
     caption = (
         "Onsets are compared in steps. The 95% intervals are not corrected for multiple "
@@ -149,13 +185,18 @@ def last_scores(conditions: list[Condition], scores: list[str]) -> Sheet:
     rows = []
     for name in scores:
         for condition in conditions:
-            if len(values := last_values(condition, name)):
-                mean, nulls = Mean.of(values), last_values(condition, f"{name}/null")
-                columns: Row = {"score": name, "runs": len(values), "mean": mean.value}
-                columns |= zip(("low", "high"), mean.interval(), strict=True)
-                columns["null"] = float(nulls.mean()) if len(nulls) else None
-                rows.append(keyed(condition, **columns))
-    caption = "The mean over finished runs at their last step, with its 95% t interval."
+            last = LastScore(name, condition)
+            columns: Row = {"score": name, "runs": len(last.values)}
+            columns |= dict.fromkeys(("mean", "low", "high"))
+            if len(last.values):
+                columns["mean"] = last.mean.value
+                columns["low"], columns["high"] = last.mean.interval()
+            if len(last.values) or last.note:
+                rows.append(keyed(condition, **columns, null=last.null, note=last.note))
+    caption = (
+        "The mean over finished runs at their last step, with a 95% interval that stays within the "
+        "score's range."
+    )
     return Sheet("scores", "Last scores", caption, rows)
 
 
@@ -165,12 +206,18 @@ def each_run(conditions: list[Condition]) -> Sheet:
     def rows(condition: Condition, run: Run) -> Iterator[Row]:
         own = {"run": run.name, "status": run.status, "last_step": run.last_step}
         for name, onset in run.onsets.items():
-            yield keyed(condition, **own, mechanism=name, step=onset.step, knot=onset.knot)
+            columns: Row = {"mechanism": name, "step": onset.step, "knot": onset.knot}
+            columns |= {"published": onset.published, "onset_status": onset.status}
+            yield keyed(condition, **own, **columns, caveat=onset.caveat)
         if not run.onsets:
             yield keyed(condition, **own)
 
     listed = [row for each in conditions for run in each.runs for row in rows(each, run)]
-    return Sheet("runs", "Runs", "An empty step means that the onset is censored.", listed)
+    caption = (
+        "Each run's own onsets. Read a step with its onset_status, since one that has a fault is "
+        "listed too. Published is the crossing of the level that the score's paper uses."
+    )
+    return Sheet("runs", "Runs", caption, listed)
 
 
 def settings(conditions: list[Condition]) -> Sheet:

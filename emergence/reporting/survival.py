@@ -56,8 +56,9 @@ class Posterior:
         leads = (
             low + self.spreads * ndtri(_QUANTILES ** (1 / count))[_PAIRINGS] - self.means
             for count, low in _counts_above(lows)
+            if np.isfinite(low)
         )
-        return max(float(np.quantile(lead, 0.025)) for lead in leads)
+        return max((float(np.quantile(lead, 0.025)) for lead in leads), default=-np.inf)
 
 
 def _counts_above(lows: np.ndarray) -> list[tuple[int, float]]:

@@ -20,13 +20,13 @@ def _charts(
     found: Found, asked: list[str], scores: list[str], laws: list[SweptLaw]
 ) -> Iterator[Chart]:
     conditions = list(found)
-    yield from curves.mechanisms_chart(conditions)
-    yield from curves.stage_charts(conditions)
+    yield from curves.mechanisms_chart(found)
+    yield from curves.stage_charts(found)
     yield from maps.law_chart(laws)
     for score in asked:
         yield from maps.score_map(conditions, score)
     for score in scores:
-        yield from curves.score_chart(conditions, score)
+        yield from curves.score_chart(found, score)
     for name in dict.fromkeys(name for mechanisms in found.values() for name in mechanisms):
         having = [mechanisms[name] for mechanisms in found.values() if name in mechanisms]
         yield from maps.onset_chart(having)

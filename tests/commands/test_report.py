@@ -4,14 +4,21 @@ import subprocess
 import sys
 from itertools import product
 
+import numpy as np
 import pytest
+from matplotlib.colors import same_color
 
 from emergence.commands import forecast, report
 from emergence.errors import UserError
+from emergence.onsets import Mechanism
+from emergence.reporting import curves, maps
+from emergence.reporting.estimates import emergences
+from emergence.reporting.law_fits import law_sheet, swept_laws
+from emergence.reporting.runs import group
 from emergence.reporting.scaling_law import PUBLISHED
-from tests.synthetic import SCORE, write_run
+from emergence.run.reading import read_runs
+from tests.synthetic import NEVER, SCORE, emergence, write_run
 
-NEVER = 1e9
 HOSTILE = "=1+1</td><script>$\\frac$"
 
 
@@ -71,6 +78,119 @@ def test_each_figure_comes_in_three_forms_and_is_inside_the_page(grid):
     assert "is left out: it repeats" in page
 
 
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    home = tmp_path_factory.mktemp("awkward")
+    cases = {
+        "good": [500, 550, 600],
+        "half": [400, 450, 500, 550, 600, *[NEVER] * 5],
+        "late": [(2500, 5700), 3000, 9000],
+        "none": [NEVER] * 3,
+        "withdrawn": [100, 110, 120],
+    }
+    for case, steps in cases.items():
+        for seed, step in enumerate(steps):
+            rules = {SCORE: {"withdrawn": case == "withdrawn", "published": 0.37}}
+            rules["tree"] = {"margin": 0.05}
+            onsets = {SCORE: step, "tree": NEVER if case in ("none", "late") else 2000 * 1.1**seed}
+            write_run(home / f"{case}{seed}", onsets, seed, rules=rules, per_decade=20, case=case)
+    report.main([str(home)])
+    return home
+
+
+def by_case(folder, name, column="mechanism"):
+    return {row["case"]: row for row in table(folder, name) if row[column] == SCORE}
+
+
+def test_only_sound_mechanisms_that_emerged_as_one_group_are_ordered_or_compared(awkward):
+    assert [row["case"] for row in table(awkward, "order")] == ["good"]
+    rows = [r for r in table(awkward, "differences") if r["quantity"] == f"onset ratio: {SCORE}"]
+    verdicts = {r["condition"]: r["verdict"] for r in rows if r["against"] == "case=good"}
+    assert verdicts["case=half"] == verdicts["case=withdrawn"] == "not compared"
+    assert verdicts["case=none"] == "later"
+    assert not any(r["value"] + r["low"] + r["high"] for r in rows if "withdrawn" in r["note"])
+
+
+def test_the_table_of_onsets_counts_each_kind_of_run_and_shows_a_split(awkward):
+    rows = by_case(awkward, "onsets")
+    names = ("runs", "emerged", "censored", "faded", "unconfirmed", "faults")
+    assert [rows["late"][name] for name in names] == ["3", "2", "1", "1", "1", "0"]
+    assert [rows["withdrawn"][name] for name in names] == ["3", "0", "0", "0", "0", "3"]
+    half = rows["half"]
+    assert (half["step"], half["split"], half["share"]) == ("", "true", "0.5")
+    assert float(half["share_low"]) == pytest.approx(0.187, abs=1e-3)
+    assert "5 emerged at step 400 to 600, and 5 had not by step 10,000" in half["note"]
+    scores = by_case(awkward, "scores", "score")
+    assert "seeds split" in scores["half"]["note"]
+    assert (scores["good"]["null"], scores["withdrawn"]["null"]) == ("0.02", "")
+
+
+def test_each_run_has_its_onsets_status_and_published_crossing(awkward):
+    rows = {row["run"]: row for row in table(awkward, "runs") if row["mechanism"] == SCORE}
+    assert rows["late0"]["onset_status"] == "emerged, and faded at step 6,310"
+    assert rows["late2"]["onset_status"].startswith("too late") and not rows["late2"]["step"]
+    assert "withdrawn" in rows["withdrawn0"]["onset_status"]
+    assert float(rows["withdrawn0"]["step"]) == pytest.approx(100, rel=0.02)
+    # The curve is half way up, at 0.37, a factor of 6 ** (0.08 ln 10) after its onset.
+    assert float(rows["good0"]["published"]) == pytest.approx(500 * 1.391, rel=0.01)
+    assert rows["good0"]["status"] == "finished"
+    assert "no standard error" in rows["good0"]["caveat"]
+
+
+def test_the_chart_of_all_mechanisms_has_the_margin_of_each(awkward):
+    found = {each: emergences(each) for each in group(read_runs(awkward, [])[0])[0]}
+    (chart,) = curves.mechanisms_chart(found)
+    levels = [
+        {line.get_ydata()[0] for line in axes.lines if same_color(line.get_color(), "0.6")}
+        for axes in chart.figure.axes
+    ]
+    assert levels == [{0.05, 0.1}] * 4 + [{0.05}]
+    assert {text.get_text() for text in chart.figure.legends[0].texts} == {
+        f"{SCORE} (margin 0.1)",
+        f"{SCORE} (withdrawn null)",
+        "tree (margin 0.05)",
+    }
+    margins = {(row["score"], row["margin"]) for row in chart.sheet.rows}
+    assert margins == {(SCORE, 0.1), (SCORE, None), ("tree", 0.05)}
+
+
+def test_the_chart_of_onsets_draws_nothing_beyond_the_evaluated_steps():
+    (chart,) = maps.onset_chart([emergence([300, 3000]), emergence([500, 1000])])
+    steps = np.concatenate([line.get_xdata() for line in chart.figure.axes[0].lines])
+    assert (np.nanmin(steps), np.nanmax(steps)) == (1, 10_000)
+
+
+def test_a_map_with_a_withdrawn_cell_has_no_frontier():
+    found = []
+    for frequency, reliability in product((0.1, 0.9), repeat=2):
+        each = emergence([500], rule=Mechanism("x", withdrawn=frequency == reliability == 0.1))
+        each.condition.values.update(frequency=frequency, reliability=reliability)
+        found.append(each)
+    (chart,) = maps.onset_map(found)
+    assert "frontier" not in chart.sheet.columns and not chart.figure.axes[0].lines
+
+
+def test_the_law_leaves_out_faults_and_marks_faded_runs(tmp_path, capsys):
+    for batch, context in product((8, 128), (256, 1024)):
+        onset = float(PUBLISHED.onset(batch, context)) / 10
+        for seed, step in enumerate([onset, (onset * 1.1, onset * 8), 3]):
+            path, rules = tmp_path / f"{batch}-{context}-{seed}", {SCORE: {"withdrawn": seed == 2}}
+            write_run(
+                path, {SCORE: step}, seed, 20_000, "finished", batch, rules=rules, context=context
+            )
+    laws, notes = swept_laws(group(read_runs(tmp_path, [])[0])[0])
+    row = law_sheet(laws).rows[1]
+    assert (row["runs"], row["faded"], row["faults"]) == (8, 4, 4)
+    assert row["fitted"] == pytest.approx(PUBLISHED.batch_exponent, abs=0.03)
+    assert "leaves out 4 runs" in notes[0] and "faded in 4 runs" in notes[1]
+    forecast.main(["--batch_size=1", "--context=1", f"--sweep={tmp_path}"])
+    assert "after step 20,000. No bound is given outside" in capsys.readouterr().out
+    for path in tmp_path.glob("*-[01]"):
+        shutil.rmtree(path)
+    with pytest.raises(UserError, match="run emergence analyze"):
+        forecast.main(["--batch_size=8", "--context=256", f"--sweep={tmp_path}"])
+
+
 def test_names_stay_text_and_an_old_figure_goes_but_a_users_file_stays(tmp_path):
     write_run(tmp_path / "a", {"../" + HOSTILE: 100}, 0, path_=HOSTILE)
     write_run(tmp_path / "@b", {"old": 100}, 0, last_step=300, status="running", path_="_b")
@@ -104,10 +224,11 @@ def test_the_law_and_a_forecast_come_back_from_curves_that_follow_it(tmp_path, c
     for batch, context, seed in product((8, 32, 128), (64, 256, 1024), range(3)):
         onset = float(PUBLISHED.onset(batch, context)) * 1.1 ** (seed - 1)
         path = tmp_path / f"{batch}-{context}-{seed}"
-        write_run(path, {SCORE: onset}, seed, 16_000, batch_size=batch, context=context)
+        write_run(path, {SCORE: onset}, seed, 28_000, batch_size=batch, context=context)
     report.main([str(tmp_path)])
     rows = {row["quantity"]: row for row in table(tmp_path, "law")}
     assert int(rows["intercept"]["censored"]) == 3
+    assert int(rows["intercept"]["unconfirmed"]) == 3
     for name in ("batch_exponent", "context_exponent"):
         assert float(rows[name]["fitted"]) == pytest.approx(
             float(rows[name]["published"]), abs=0.04
