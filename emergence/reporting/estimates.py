@@ -97,7 +97,7 @@ class Emergence:
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The bounds on the log of each sound onset from which intervals are made.
+        """The bounds on the log of each sound onset from which estimates are made.
 
         An unconfirmed run is censored just before its own crossing, so that when it is censored
         depends on its onset. That alone would move every interval late. If there is such a run, no
@@ -146,7 +146,7 @@ class Emergence:
             return 0.0
         if all(steps):
             return float(np.exp(np.log(np.array(steps, float)).mean()))
-        lows, highs = log_bounds(list(self.sound.values()))
+        lows, highs = (side.copy() for side in self.bounds)
         for place, step in enumerate(steps):
             if step:
                 lows[place] = highs[place] = np.log(step)

@@ -8,7 +8,7 @@ import numpy as np
 
 from emergence.errors import UserError, require
 from emergence.onsets import Onset
-from emergence.reporting.censoring import censored_at
+from emergence.reporting.censoring import censored_at, last_confirmable
 from emergence.reporting.runs import Condition, Run, counted, describe, first_step
 from emergence.reporting.scaling_law import PUBLISHED, Fit, fit_law, held_out_onsets
 from emergence.reporting.sheets import Row, Sheet
@@ -95,7 +95,7 @@ def _doubts(law: SweptLaw) -> Iterator[str]:
     if faded := law.counts["faded"]:
         yield f"the score faded in {counted(faded)}"
     if unconfirmed := law.counts["unconfirmed"]:
-        yield f"{counted(unconfirmed)} crossed too late to confirm, which biases the fit"
+        yield f"{counted(unconfirmed)} crossed too late to confirm"
     if law.split_cells:
         yield f"the seeds split in {law.split_cells:,} cell(s), where the fit assumes one group"
 
@@ -104,7 +104,11 @@ def _fit(label: str, measured: list[Run]) -> SweptLaw:
     sound = [run for run in measured if not run.onsets[SCORE].fault]
     require(sound, "every run's onset has a fault")
     # A run that is censored at step 0 says nothing.
-    runs = [r for r in sound if r.onsets[SCORE].step is not None or censored_at(r.onsets[SCORE])]
+    ends = {run.name: censored_at(run.onsets[SCORE]) for run in sound}
+    if any(run.onsets[SCORE].unconfirmed for run in sound):  # See `Emergence.bounds`.
+        for run in sound:
+            ends[run.name] = min(ends[run.name], last_confirmable(run, run.onsets[SCORE]))
+    runs = [run for run in sound if run.onsets[SCORE].step is not None or ends[run.name]]
     onsets = [run.onsets[SCORE] for run in runs]
     for run, onset in zip(runs, onsets, strict=True):
         require(
@@ -119,8 +123,8 @@ def _fit(label: str, measured: list[Run]) -> SweptLaw:
     require(ratios, "no run has an onset and has levelled off; train for longer")
     ratio = float(np.median(ratios))
     knots = [
-        knot or ratio * (onset.step or censored_at(onset))
-        for knot, onset in zip(own_knots, onsets, strict=True)
+        knot or ratio * (onset.step or ends[run.name])
+        for knot, onset, run in zip(own_knots, onsets, runs, strict=True)
     ]
     columns = (
         np.array([run.settings[BATCH] for run in runs]),

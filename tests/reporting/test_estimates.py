@@ -105,7 +105,7 @@ def test_an_unconfirmed_run_has_not_emerged_and_is_censored_before_its_crossing(
     late = found.onsets["run2"]
     assert (late.between, len(found.found)) == ((7499, 10_000), 2)
     assert np.exp(log_bounds([late])).ravel() == pytest.approx([7499, np.inf])
-    assert found.step == pytest.approx(median_if_censored(found, 7499))
+    assert found.step == pytest.approx(median_if_censored(found, 5623))
     assert "1 run crossed too late to confirm" in found.note
     assert last_confirmable(found.condition.runs[2], late) == 5623
 
