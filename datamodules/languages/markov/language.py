@@ -16,6 +16,7 @@ from emergence.datamodules.languages.markov.random_chains import (
     draw_index,
     stationary_distribution,
 )
+from emergence.datamodules.ngram_counts import count_successors, ngram_name
 from emergence.errors import require, require_at_least, require_share
 
 MAX_CONTEXTS = 512
@@ -98,7 +99,7 @@ class Markov(Language):
         """The uniform guess, then the counting strategies up to the chain's own order."""
         if objective != "next_token":
             return {}
-        counting = {_strategy(n): partial(self._count, n) for n in range(1, self.ngram + 1)}
+        counting = {ngram_name(n): partial(self._count, n) for n in range(1, self.ngram + 1)}
         return {"uniform": self._uniform, **counting}
 
     def informed_oracles(self, objective: Objective = "next_token") -> dict[str, Predictor]:
@@ -110,7 +111,7 @@ class Markov(Language):
         A stationary start carries information about a Dirichlet chain, which counting ignores.
         """
         exact = {
-            ("dirichlet", "uniform"): _strategy(self.ngram),
+            ("dirichlet", "uniform"): ngram_name(self.ngram),
             ("identical_rows", "stationary"): "unigram",
         }
         return exact.get((self.prior, self.start)) if objective == "next_token" else None
@@ -119,7 +120,8 @@ class Markov(Language):
         return np.full((*examples.inputs.shape, self.symbols), 1 / self.symbols)
 
     def _count(self, ngram: int, examples: Examples) -> np.ndarray:
-        return count_ngrams(examples.inputs, self.symbols, ngram, float(self.alpha))
+        counts = count_successors(examples.inputs, self.symbols, ngram) + self.alpha
+        return counts / counts.sum(-1, keepdims=True)
 
     def _true_rows(self, examples: Examples) -> np.ndarray:
         tokens, latents = examples.inputs, examples.windows.latents
@@ -136,31 +138,6 @@ class Markov(Language):
                 joint = latents["start"].reshape(shape)[batch, context].sum(-1)
                 rows[:, position] = joint / joint.sum(-1, keepdims=True)
         return rows
-
-
-def _strategy(ngram: int) -> str:
-    return {1: "unigram", 2: "bigram", 3: "trigram"}.get(ngram, f"{ngram}gram")
-
-
-@njit(cache=True)
-def count_ngrams(tokens: np.ndarray, symbols: int, ngram: int, alpha: float) -> np.ndarray:
-    """The n-gram strategy on tokens [batch, position], as [batch, position, symbol].
-
-    It counts what has followed the last `ngram - 1` tokens so far, and adds `alpha` to each count.
-    """
-    contexts = symbols ** (ngram - 1)
-    distributions = np.empty((*tokens.shape, symbols))
-    for row in range(len(tokens)):
-        counts = np.full((contexts, symbols), alpha)
-        context = 0
-        for position, token in enumerate(tokens[row]):
-            if position >= ngram - 1:
-                counts[context, token] += 1
-            context = (context * symbols + token) % contexts
-            total = counts[context].sum()
-            for symbol in range(symbols):
-                distributions[row, position, symbol] = counts[context, symbol] / total
-    return distributions
 
 
 @njit(cache=True)
