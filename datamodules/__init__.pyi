@@ -12,6 +12,7 @@ from .languages.hashed_ngrams import HashedNgrams as HashedNgrams
 from .languages.markov.language import Markov as Markov
 from .languages.mixture import Mixture as Mixture
 from .languages.pairs import Pairs as Pairs
+from .languages.phrases.language import Phrases as Phrases
 from .languages.repetition.language import Repetition as Repetition
 from .languages.tasks import Tasks as Tasks
 from .languages.text import Text as Text

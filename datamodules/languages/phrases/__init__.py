@@ -1,0 +1,1 @@
+"""Documents that reuse an inventory of constituents."""
