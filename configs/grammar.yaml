@@ -21,6 +21,6 @@ metrics:
   acceptance: Acceptance
   valid_mass: ValidMass
 analysis:
-  per_decade: 5
+  per_decade: 8  # the first stages come within tens of steps
 trainer:
   max_steps: 1500

@@ -29,8 +29,5 @@ metrics:
   hydra: Hydra
   probe: StructuralProbe
   tree_projection: TreeProjection
-analysis:
-  per_decade: 2
-  every: 2000
 trainer:
   max_steps: 10000

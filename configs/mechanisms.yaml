@@ -42,8 +42,5 @@ metrics:
   hydra: Hydra
   probe: StructuralProbe
   tree_projection: TreeProjection
-analysis:
-  per_decade: 2
-  every: 500
 trainer:
   max_steps: 5000

@@ -28,8 +28,5 @@ metrics:
   context_patching: ContextPatching
   hydra: Hydra
   tree_projection: TreeProjection
-analysis:
-  per_decade: 2
-  every: 2000
 trainer:
   max_steps: 10000

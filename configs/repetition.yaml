@@ -28,8 +28,5 @@ model:
 metrics:
   validation: Validation
   induction: Induction
-analysis:
-  per_decade: 2
-  every: 250
 trainer:
   max_steps: 4000

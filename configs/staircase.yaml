@@ -36,6 +36,8 @@ metrics:
       uniform: true
   attention: AttentionHeight
   ancestors: AncestorProbe
+analysis:
+  per_decade: 8  # the first stages come within tens of steps
 trainer:
   max_steps: 11000
   gradient_clip_val: 1.0

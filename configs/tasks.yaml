@@ -19,7 +19,5 @@ metrics:
   validation: Validation
   oracle: Oracle
   function_vector: FunctionVector
-analysis:
-  every: 250
 trainer:
   max_steps: 3000

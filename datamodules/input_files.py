@@ -1,13 +1,30 @@
 """Find the settings that name input files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from emergence.core.classes import is_shipped
+from emergence.core.classes import configured_classes, is_shipped
 from emergence.datamodules.language import Language
+
+
+def file_holders(
+    config: Any, groups: Mapping[str, type]
+) -> Iterator[tuple[str, type, dict[str, Any]]]:
+    """Yield the `configured_classes` of a config, and the variants of its language.
+
+    A metric lists in `language_changes` its settings that map names to changes of the language.
+    Those changes may name files too.
+    """
+    classes = list(configured_classes(config, groups))
+    yield from classes
+    language = next((kind for holder, kind, _ in classes if holder == "data.language"), Language)
+    for holder, kind, settings in classes:
+        for setting in getattr(kind, "language_changes", ()):
+            for name, changes in (settings.get(setting) or {}).items():
+                yield f"{holder}.{setting}.{name}", language, changes
 
 
 def file_settings(kind: type, settings: dict[str, Any]) -> list[str]:

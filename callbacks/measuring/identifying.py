@@ -22,7 +22,7 @@ from emergence.datamodules.fingerprints import (
     plugin_fingerprints,
     windows_fingerprint,
 )
-from emergence.datamodules.input_files import file_settings, is_input, paths_in
+from emergence.datamodules.input_files import file_holders, file_settings, is_input, paths_in
 from emergence.datamodules.language import Language
 from emergence.datamodules.stream import Stream
 from emergence.errors import UserError
@@ -54,6 +54,7 @@ def identify(config: dict[str, Any], stream: Stream, files_may_be_gone: bool = F
         # A default that is a class has settings of its own, which are recorded with that class.
         plain = {name for name in settings if not _holds_class(settings[name])}
         defaults |= {f"{holder}.{n}": d for n, d in default_settings(kind).items() if n in plain}
+    for holder, kind, settings in file_holders(config, GROUPS):
         for setting in file_settings(kind, settings):
             leaves = dict(named_settings(settings[setting], f"{holder}.{setting}"))
             if holder in languages and setting in kind.input_files:  # type: ignore[attr-defined]
@@ -90,7 +91,7 @@ def _content(path: Path) -> str:
 
 def input_paths(config: dict[str, Any]) -> Iterator[str]:
     """The files that a config names, and those that define its plug-ins."""
-    for _, kind, settings in configured_classes(config, GROUPS):
+    for _, kind, settings in file_holders(config, GROUPS):
         source = getattr(sys.modules[kind.__module__], "__file__", None)
         if source and not is_shipped(kind) and issubclass(kind, Language | Metric):
             yield source

@@ -125,7 +125,7 @@ class Measurement:
         fitted = fitted[: _room(self.metric.summarize, 1)]
 
         def score(rows: Mapping[str, Tensor]) -> Summary:
-            return self.metric.scores(rows, *fitted)
+            return self.metric.summarize_scalars(rows, *fitted)
 
         def all_rows() -> Rows:
             return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}

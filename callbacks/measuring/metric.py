@@ -54,7 +54,7 @@ class Metric(ABC):
     def fit(self, model: Model) -> Any:  # noqa: B027
         """Learn from this step's model, such as by fitting a probe, and return the result.
 
-        Unless the result is None, `measure`, `summarize` and `scores` may take it as a last
+        Unless the result is None, `measure` and both `summarize` methods may take it as a last
         argument. Keep nothing on `self`: one metric may serve several models, and a resumed run
         does not repeat the earlier calls.
         """
@@ -67,7 +67,7 @@ class Metric(ABC):
     def summarize(self, rows: Rows, *fitted: Any, **unused: Any) -> Summary:
         """Turn the rows of all examples, on the CPU and in order, into results."""
 
-    def scores(self, rows: Mapping[str, Tensor], *fitted: Any, **unused: Any) -> Summary:
+    def summarize_scalars(self, rows: Mapping[str, Tensor], *fitted: Any, **unused: Any) -> Summary:
         """Give the scalars and nulls of a resample of the rows. Override it if `summarize` is slow.
 
         A null that was measured on the same examples should be computed from these rows too.

@@ -98,7 +98,7 @@ class Acceptance(Metric):
         controls = {f"bigram/{name}": inputs[f"bigram/{name}"] for name in SCORES}
         return {name: torch.as_tensor(values) for name, values in rows.items()} | controls
 
-    def scores(self, rows: Mapping[str, Tensor]) -> Summary:
+    def summarize_scalars(self, rows: Mapping[str, Tensor]) -> Summary:
         return Summary(
             scalars={name: float(rows[name].double().mean()) for name in SCORES},
             nulls={name: float(rows[f"bigram/{name}"].double().mean()) for name in SCORES},
@@ -110,7 +110,7 @@ class Acceptance(Metric):
             f"{'accepted' if accepted else 'rejected'}: {self._grammar.decode(row[row >= 0])}"
             for row, accepted in shown
         ]
-        return replace(self.scores(rows), texts={"samples": "\n".join(lines)})
+        return replace(self.summarize_scalars(rows), texts={"samples": "\n".join(lines)})
 
     def onsets(self) -> list[Mechanism | Stages]:
         return [Mechanism("accepted")]

@@ -73,7 +73,7 @@ class AttentionHeight(Metric):
             maps.append(functional.avg_pool2d(pattern.mean(2), pool) * pool)
         return {"mass": torch.cat(masses), "maps": torch.cat(maps)}
 
-    def scores(self, rows: Mapping[str, Tensor]) -> Summary:
+    def summarize_scalars(self, rows: Mapping[str, Tensor]) -> Summary:
         mass, scores = rows["mass"].mean(0).numpy().mean(1), {}
         for height, by_layer in enumerate(mass.T):
             scores[f"height{height}"] = float(by_layer.max())
@@ -85,7 +85,7 @@ class AttentionHeight(Metric):
 
     def summarize(self, rows: Rows) -> Summary:
         by_head, maps = rows["mass"].mean(0).numpy(), rows["maps"].mean(0).numpy()
-        mass, summary = by_head.mean(1), self.scores(rows)
+        mass, summary = by_head.mean(1), self.summarize_scalars(rows)
         summary.arrays = {"mass": by_head, "maps": maps}
         panels = {f"layer {layer}": pattern for layer, pattern in enumerate(maps)}
         shares = {"model": mass, "uniform attention": np.tile(self._uniform, (len(mass), 1))}

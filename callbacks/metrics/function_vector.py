@@ -273,7 +273,9 @@ class FunctionVector(Metric):
                 rows["by_layer"] = gain(torch.arange(model.layers, device=model.device)[None], own)
         return rows | {"gains": torch.stack(gains, 1)}
 
-    def scores(self, rows: Mapping[str, Tensor], fits: list[TaskVectors], fit: int = 0) -> Summary:
+    def summarize_scalars(
+        self, rows: Mapping[str, Tensor], fits: list[TaskVectors], fit: int = 0
+    ) -> Summary:
         own, random, others = np.split(
             rows["gains"][:, fit].double().numpy().mean(0), [1, 1 + NULL_DRAWS]
         )
@@ -288,8 +290,8 @@ class FunctionVector(Metric):
         return summary
 
     def summarize(self, rows: Rows, fits: list[TaskVectors]) -> Summary:
-        summary, fitted = self.scores(rows, fits), fits[0]
-        summary.refits = [self.scores(rows, fits, fit) for fit in range(1, len(fits))]
+        summary, fitted = self.summarize_scalars(rows, fits), fits[0]
+        summary.refits = [self.summarize_scalars(rows, fits, fit) for fit in range(1, len(fits))]
         summary.coverage = len(rows["gains"]) / self._pairs
         summary.scalars["layer"] = int(fitted.layers[0])
         by_layer, effects = (
@@ -326,7 +328,7 @@ def _source(stream: Stream) -> TaskPrompts:
     source = getattr(stream.language, "task_prompts", None)
     require(
         source is not None,
-        f"{type(stream.language).__name__} has no tasks; use Tasks, alone or in a Mixture, "
+        f"{type(stream.language).__name__} has no tasks; use Tasks, or Phrases with inventories, "
         "or measure ContextPatching instead",
     )
     return source  # type: ignore[return-value]

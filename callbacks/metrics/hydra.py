@@ -208,7 +208,7 @@ class Hydra(Metric):
         followed = np.arange(loss.shape[1]) < self._followed
         return slopes(loss * followed[:, None], compensation)
 
-    def scores(self, rows: Mapping[str, Tensor]) -> Summary:
+    def summarize_scalars(self, rows: Mapping[str, Tensor]) -> Summary:
         effects = {name: rows[name].double().numpy() for name in EFFECTS}
         followed = (each[:, : self._followed].reshape(len(each), -1) for each in effects.values())
         found, untrained = self._slopes(rows), self._untrained_slopes
@@ -231,7 +231,7 @@ class Hydra(Metric):
         return summary
 
     def summarize(self, rows: Rows) -> Summary:
-        summary = self.scores(rows)
+        summary = self.summarize_scalars(rows)
         response = summary.arrays["response"] = rows["response"].double().numpy().mean(0)
         by_sublayer = np.moveaxis(response.reshape(-1, *response.shape[2:]), 2, 0)
         maps = dict(zip(("attention's response", "MLP's response"), by_sublayer, strict=False))

@@ -238,7 +238,9 @@ class Induction(Metric):
         kept = (name for name in rows if name.removesuffix(CONTROL) in [*self._nulls, "nearby"])
         return {name: rows[name].double() for name in kept}
 
-    def scores(self, rows: Mapping[str, Tensor], example: np.ndarray | None = None) -> Summary:
+    def summarize_scalars(
+        self, rows: Mapping[str, Tensor], example: np.ndarray | None = None
+    ) -> Summary:
         means = {name: rows[name].numpy().mean(0) for name in rows}
         scores, nulls = {name: float(means[name].max()) for name in self._nulls}, dict(self._nulls)
         for name in (name for name in scores if name + CONTROL in means):
@@ -251,7 +253,7 @@ class Induction(Metric):
         return Summary(scores, nulls)
 
     def summarize(self, rows: Rows, example: np.ndarray | None = None) -> Summary:
-        summary = self.scores(rows)
+        summary = self.summarize_scalars(rows)
         heads = {name: values.mean(0).numpy() for name, values in rows.items() if values.ndim == 3}
         summary.arrays = heads
         if maps := {name.replace("_", " "): heads[name] for name in HEAD_SCORES if name in heads}:

@@ -68,6 +68,7 @@ class Oracle(Metric):
     stride: int = 1
 
     version: ClassVar[int] = 2
+    language_changes = ("tests",)
     resamples = 0  # the errors have a closed form
 
     def check(self, stream: Stream, model: Model) -> None:
@@ -246,8 +247,11 @@ class Oracle(Metric):
     def summarize(self, rows: Rows) -> Summary:
         whole = Summary()
         for test, key in self._keys.items():
-            for kind, results in vars(key.summarize(_of_test(rows, test))).items():
-                getattr(whole, kind).update({test + name: item for name, item in results.items()})
+            part = key.summarize(_of_test(rows, test))
+            for kind in ("scalars", "nulls", "errors", "arrays", "figures", "texts"):
+                getattr(whole, kind).update(
+                    {test + n: item for n, item in getattr(part, kind).items()}
+                )
         return whole
 
     def onsets(self) -> list[Mechanism | Stages]:

@@ -230,7 +230,7 @@ class StructuralProbe(Metric):
     def _headline(self) -> str:
         return "long_edges" if self._dependency else "spearman"
 
-    def scores(self, rows: Mapping[str, Tensor], maps: Tensor, fit: int = 0) -> Summary:
+    def summarize_scalars(self, rows: Mapping[str, Tensor], maps: Tensor, fit: int = 0) -> Summary:
         index = rows["index"].numpy()
         own = self._means({name: rows[name][:, fit].numpy() for name in SCORES}, self._words[index])
         control_means = self._control_means(index, fit)
@@ -253,8 +253,8 @@ class StructuralProbe(Metric):
     def summarize(self, rows: Rows, maps: Tensor) -> Summary:
         if not rows["spearman"].isfinite().all():
             return Summary()
-        summary = self.scores(rows, maps)
-        summary.refits = [self.scores(rows, maps, 1 + refit) for refit in range(REFITS)]
+        summary = self.summarize_scalars(rows, maps)
+        summary.refits = [self.summarize_scalars(rows, maps, 1 + refit) for refit in range(REFITS)]
         name = self._headline if self._headline in summary.scalars else "uuas"
         curve = np.full(self._layers[-1] + 1, np.nan)
         curve[self._layers] = summary.arrays[name]

@@ -205,7 +205,7 @@ class TreeProjection(Metric):
                 labels[f"threshold{threshold}/layer{layer}/{name}"] = view
         return labels
 
-    def scores(self, rows: Mapping[str, Tensor]) -> Summary:
+    def summarize_scalars(self, rows: Mapping[str, Tensor]) -> Summary:
         own = {name: rows[name].numpy() for name in rows if name != "chart"}
         means, headline = self._means(own), self._headline
         untrained = self._means({name: self._untrained[name][own["index"]] for name in own})
@@ -231,7 +231,7 @@ class TreeProjection(Metric):
         return summary
 
     def summarize(self, rows: Rows) -> Summary:
-        summary = self.scores(rows)
+        summary = self.summarize_scalars(rows)
         if summary.scalars:
             summary.arrays = {name.replace("/", "_"): each for name, each in summary.arrays.items()}
             self._illustrate(summary, rows["chart"].numpy())

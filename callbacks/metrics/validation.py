@@ -48,12 +48,12 @@ class Validation(Metric):
         hit = logits.argmax(-1) == targets
         return {"loss": loss.view_as(targets), "hit": hit, "scored": targets != IGNORED}
 
-    def scores(self, rows: Mapping[str, Tensor]) -> dict[str, float]:
+    def summarize_scalars(self, rows: Mapping[str, Tensor]) -> Summary:
         losses, scored = rows["loss"].double(), rows["scored"]
         # A position that has no target has a loss of 0, and never counts as correct.
         totals, counts = losses.sum(0).numpy(), scored.sum(0).numpy()
         if not counts.any():
-            return {}
+            return Summary()
         scores = {
             "loss": float(totals.sum() / counts.sum()),
             "accuracy": int(rows["hit"].sum()) / int(counts.sum()),
@@ -63,13 +63,19 @@ class Validation(Metric):
         if self._ordered and counts[early].any() and counts[late].any():
             first, last = (totals[part].sum() / counts[part].sum() for part in (early, late))
             scores["context_gain"] = float(first - last)
-        return scores
+        nulls = {
+            "loss": float(np.log(self._outputs)),
+            "accuracy": 1 / self._outputs,
+            "context_gain": 0.0,
+        }
+        return Summary(scores, {name: nulls[name] for name in scores})
 
     def summarize(self, rows: Rows) -> Summary:
-        scored, chance = rows["scored"], float(np.log(self._outputs))
-        nulls = {"loss": chance, "accuracy": 1 / self._outputs, "context_gain": 0.0}
-        scores = self.scores(rows)
-        summary = Summary(scores, {name: nulls[name] for name in scores})
+        scored, chance, summary = (
+            rows["scored"],
+            np.log(self._outputs),
+            self.summarize_scalars(rows),
+        )
         if scored.shape[1] > 1:
             curve = (rows["loss"].sum(0) / scored.sum(0)).numpy()
             summary.arrays["loss_by_position"] = curve

@@ -42,6 +42,6 @@ metrics:
       filtering: 0  # the windows that the staircase is probed on
       stride: 10
 analysis:
-  per_decade: 2
+  per_decade: 8  # the first stages come within tens of steps
 trainer:
   max_steps: 4000

@@ -43,7 +43,7 @@ metrics:
     init_args:
       stride: 10
 analysis:
-  per_decade: 4
+  per_decade: 8  # the first stages come within tens of steps
 trainer:
   max_steps: 36000
   gradient_clip_val: 1.0

@@ -31,6 +31,7 @@ metrics:
         identical_rows: {prior: identical_rows}
   attention: StatisticalInduction
 analysis:
+  per_decade: 8  # the first stages come within tens of steps
   every: 100
 trainer:
   max_steps: 2000

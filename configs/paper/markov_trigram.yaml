@@ -35,6 +35,7 @@ metrics:
     init_args:
       length: 2
 analysis:
+  per_decade: 8  # the first stages come within tens of steps
   every: 100
 trainer:
   max_steps: 2000

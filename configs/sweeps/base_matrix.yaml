@@ -6,7 +6,7 @@ set:
   stop.after: induction/prefix_matching
   metrics.validation: null
   metrics.induction.sequences: 50
-  analysis: {per_decade: 0, every: 200, figures: false}
+  analysis.figures: false
 cells:
   - {}
   - {data.language.categories: true}

@@ -6,8 +6,7 @@ set:
   model.network.layers: 2
   trainer.max_steps: 1500
   metrics: {oracle: null, valid_mass: null, induction_order: null, probe: null, tree_projection: null}
-  metrics.hydra.stride: 1
-  analysis: {per_decade: 1, every: 500, figures: false}
+  analysis.figures: false
 cells:
   - {}
   - {data.language.word_order: false}
@@ -15,4 +14,4 @@ cells:
   - {data.language.word_order: false, data.language.topic_lexicon: false}
   - data.language: {class_path: HashedNgrams, init_args: {context: 64, words: 100}}
 seeds: 3
-scores: [validation/context_gain, induction/duplicate_token]
+scores: [validation/context_gain, hydra/slope]

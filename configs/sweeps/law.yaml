@@ -5,7 +5,6 @@ set:
   stop.after: induction/prefix_matching
   metrics.validation: null
   metrics.induction.sequences: 50
-  analysis.per_decade: 10
   analysis.figures: false
 grid:
   data.batch_size: [8, 16, 32]

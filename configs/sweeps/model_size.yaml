@@ -8,7 +8,6 @@ set:
   model.network.mlp_width: null
   metrics.validation: null
   metrics.induction.sequences: 50
-  analysis.per_decade: 10
   analysis.figures: false
 grid:
   model.network.width: [32, 64, 128]

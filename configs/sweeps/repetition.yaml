@@ -5,7 +5,7 @@ set:
   stop.after: induction/prefix_matching
   metrics.validation: null
   metrics.induction.sequences: 50
-  analysis: {per_decade: 0, every: 200, figures: false}
+  analysis.figures: false
 grid:
   data.language.frequency: [0.3, 0.9]
   data.language.reliability: [0.3, 0.9]

@@ -4,7 +4,7 @@ set:
   trainer.max_steps: 1500
   metrics: {oracle: null, attention: null, ancestors: null, tree_projection: TreeProjection}
   metrics.tree_projection.thresholds: [0]
-  analysis: {per_decade: 0, figures: false}
+  analysis.figures: false
 grid:
   data.language.filtering: [0, 2, 4]
 seeds: 3

@@ -26,12 +26,7 @@ metrics:
       chunk: 256
   oracle: Oracle
   structural_probe: StructuralProbe
-  tree_projection:
-    class_path: TreeProjection
-    init_args:
-      sentences: 128
-analysis:
-  per_decade: 4
+  tree_projection: TreeProjection
 trainer:
   max_steps: 1500
   gradient_clip_val: 1.0

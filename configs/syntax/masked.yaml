@@ -34,11 +34,8 @@ metrics:
   tree_projection:
     class_path: TreeProjection
     init_args:
-      sentences: 128
       longest: 19  # a bidirectional model takes a pass for every span
       thresholds: [0, 1]
-analysis:
-  per_decade: 2
 trainer:
   max_steps: 1000
   gradient_clip_val: 1.0

@@ -24,8 +24,6 @@ metrics:
   validation: Validation
   exact_match: ExactMatch
   tree_projection: TreeProjection
-analysis:
-  per_decade: 4
 trainer:
   max_steps: 2000
   gradient_clip_val: 1.0

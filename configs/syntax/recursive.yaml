@@ -28,12 +28,7 @@ model:
 metrics:
   validation: Validation
   structural_probe: StructuralProbe
-  tree_projection:
-    class_path: TreeProjection
-    init_args:
-      sentences: 256
-analysis:
-  per_decade: 6
+  tree_projection: TreeProjection
 trainer:
   max_steps: 1200
   gradient_clip_val: 1.0

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from emergence.config.arguments import CommandLine
-from emergence.core.classes import configured_classes
 from emergence.core.digests import content_digest
 from emergence.datamodules.files.grammars import shipped
-from emergence.datamodules.input_files import file_settings, is_input
+from emergence.datamodules.input_files import file_holders, file_settings, is_input
 from emergence.datamodules.languages.grammar import Grammar
 from emergence.errors import require
 
@@ -19,7 +18,7 @@ def locate_files(config: Any, groups: Mapping[str, type], line: CommandLine) -> 
 
     A relative path is looked for beside the config that gives it, then in the current folder.
     """
-    for holder, kind, settings in configured_classes(config, groups):
+    for holder, kind, settings in file_holders(config, groups):
         for setting in file_settings(kind, settings):
             settings[setting] = _located(settings[setting], holder, kind, setting, line)
 

@@ -24,3 +24,13 @@ def test_a_score_that_never_emerges_ends_nothing(tmp_path):
 def test_a_score_that_is_not_timed_is_refused(tmp_path):
     with pytest.raises(UserError, match="it times ramp/score"):
         fit(tmp_path / "run", *RISING, "--stop.after=validation/loss")
+
+
+@pytest.mark.parametrize(
+    ("metric", "name", "instead"),
+    [("Hydra", "slope", "m/repair"), ("Induction", "logit_attribution", ".* m/recall_accuracy")],
+)
+def test_a_papers_score_that_has_no_onset_names_the_one_to_use(tmp_path, metric, name, instead):
+    with pytest.raises(UserError, match=f"m/{name} has no onset of its own; use {instead} instead"):
+        fit(tmp_path / "run", f"--metrics.m={metric}", f"--stop.after=m/{name}")
+    assert not (tmp_path / "run").exists()

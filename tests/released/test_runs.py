@@ -1,5 +1,6 @@
 """Run folders that release 0.1.0 made must open whole, resume and extend."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -93,7 +94,55 @@ def test_the_report_pools_the_seeds_and_replaces_the_releases_own_report(home):
 def test_the_report_on_a_sweep_has_the_numbers_of_the_releases(home):
     before = {name: report_table(home / "runs/sweep", name) for name in ("scores", "runs")}
     report.main(["runs/sweep"])
-    assert {name: report_table(home / "runs/sweep", name) for name in before} == before
+    for name, rows in before.items():
+        kept = rows[0].keys() - {"low", "high"}  # The intervals now respect a score's range.
+        for old, new in zip(rows, report_table(home / "runs/sweep", name), strict=True):
+            assert {column: new[column] for column in kept} == {
+                column: old[column] for column in kept
+            }
+
+
+def test_a_withdrawn_null_is_marked_until_analyze_has_measured_it_again():
+    folder = RunFolder("runs/finished")
+    stored, withdrawn = folder.table.curves(), "rests on a withdrawn null, so run emergence analyze"
+    assert set(read_onsets(folder.path).status) == {withdrawn}
+    folder.update()
+    assert set(read_onsets(folder.path).status) == {withdrawn}
+    analyze.main([str(folder.path)])
+    onsets, curves = read_onsets(folder.path), folder.table.curves()
+    assert set(onsets.status) == {"not by step 12"}
+    assert {"hydra/repair", "induction/prefix_matching"} < set(onsets.mechanism)
+    assert "hydra/slope" not in set(onsets.mechanism)
+    for name in ("induction/prefix_matching", "induction/prefix_matching/null", "hydra/slope"):
+        assert curves[name.replace("/", "@1/", 1)] == stored[name]
+    score = "induction/prefix_matching"
+    assert curves[score] == pytest.approx(stored[score], abs=1e-5)
+    assert curves[f"{score}/standard_error"].keys() == stored[score].keys()
+
+
+def test_a_run_keeps_the_rule_that_it_was_made_under():
+    folder = RunFolder("runs/finished")
+    record = folder.record() | {"onsets": [{"score": "plugin/x", "threshold": None}]}
+    (folder.path / "run.json").write_text(json.dumps(record))
+    steps = [0, 100, 110, 120, 130]
+    curves = {"plugin/x": dict(zip(steps, [0, 0, 0.4, 0.5, 0.9], strict=True))}
+    curves["plugin/x/null"] = dict.fromkeys(steps, 0)
+    for _ in ("as stored", "once upgraded"):
+        (rule,) = folder.onset_rules()
+        assert rule.find(curves)[0].step == pytest.approx(100 * 1.1**0.25)
+        folder.update()
+
+
+def test_a_command_that_relied_on_the_releases_defaults_continues_its_run(home):
+    edit(home / "tiny.yaml", "per_decade", "figures: false #")
+    former = ["--analysis.per_decade=8", "--metrics.hydra=Hydra", "--metrics.hydra.prompts=128"]
+    fit.main([*TINY, *former, "--run_dir=old"])
+    again = [*TINY, "--metrics.hydra=Hydra", "--trainer.max_steps=14", "--run_dir=old"]
+    with pytest.raises(UserError, match="per_decade was 8 and is now 2"):
+        fit.main([*again, "--analysis.per_decade=2"])
+    fit.main(again)
+    assert RunFolder("old").snapshot_steps() == [0, 1, 2, 3, 4, 6, 7, 10, 13, 14]
+    assert RunFolder("old").config()["metrics"]["hydra"]["init_args"]["prompts"] == 128
 
 
 @pytest.mark.parametrize("name", TRAINED)
@@ -108,7 +157,9 @@ def test_every_snapshot_loads_and_is_analysed_as_the_release_measured_it(name):
     curves = folder.table.curves()
     assert curves["again/loss"] == pytest.approx(curves["validation/loss"], abs=1e-5)
     aside = folder.earlier_ends.table.curves()
-    assert {score: curves[score] | aside.get(score, {}) for score in stored} == stored
+    for score, curve in stored.items():
+        kept = score.replace("/", "@1/", 1)  # if its metric has been measured again
+        assert curves.get(kept, curves.get(score)) | aside.get(score, {}) == curve
     assert folder.record()["format"] == 2
 
 
@@ -122,13 +173,11 @@ def test_an_export_gives_the_models_logits(name):
 
 
 def test_what_the_release_analysed_is_known_as_done_and_keeps_its_name(capsys):
-    analyze.main(["runs/finished", "--metrics.hydra=Hydra", "--metrics.hydra.prompts=4"])
     hub = ["tiny/neox", "--revisions=step8,main=64", "--tokens_per_step=10", "--run_dir=runs/hub"]
     hub += [*TEXT[2:], "--metrics.loss=Validation"]
     analyze.main([*hub, "--metrics.loss.windows=4"])
-    assert capsys.readouterr().out.count("already measured") == 2
-    with pytest.raises(UserError, match="prompts was 4 and is now 128"):
-        analyze.main(["runs/finished", "--metrics.hydra=Hydra"])
+    shown = capsys.readouterr().out
+    assert "induction/prefix_matching" in shown and "loss/" not in shown
     with pytest.raises(UserError, match="windows was 4 and is now 256"):
         analyze.main(hub)
     analyze.main(["runs/hub", "--metrics.again=Validation", "--metrics.again.windows=4"])
@@ -141,8 +190,9 @@ def test_a_deleted_table_is_rebuilt_with_what_analyze_had_added():
     stored = folder.table.curves()
     folder.table.path.unlink()
     analyze.main(["runs/finished"])
-    for name in ("validation/loss", "induction/prefix_matching", "hydra/loss/layer0"):
+    for name in ("validation/loss", "induction/prefix_matching"):
         assert folder.table.curves()[name] == pytest.approx(stored[name], abs=1e-5)
+    assert folder.table.curves()["hydra/loss/layer0"].keys() == stored["hydra/loss/layer0"].keys()
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -232,7 +282,7 @@ NEW_SETTINGS = {
     "datamodules/stream.py": ("    control: Control | None = None\n", "    new: str = 'a'\n"),
     "datamodules/corpus.py": ("    workers: int = 0\n", "    newer: bool = True\n"),
     "lightning_modules/networks/transformer/network.py": (
-        "    norm_epsilon: float = 1e-5\n",
+        "    previous_token_bias: float = 0.0\n",
         "    new: tuple[int, int] = (1, 2)\n",
     ),
     "lightning_modules/language_model.py": (

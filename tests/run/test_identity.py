@@ -293,3 +293,14 @@ def test_a_metrics_new_version_is_measured_again_and_never_joined_with_the_old(h
     assert conditions(home / "runs") == [("version=1", 1), ("version=2", 1)]
     analyze.main(["runs/old", "--trust=tests.plugins"])
     assert conditions(home / "runs") == [("all runs", 2)]
+
+
+def test_an_edited_test_grammar_is_refused_so_that_no_curve_joins_two_tests(home):
+    for name in ("train.pcfg", "test.pcfg"):
+        (home / name).write_text(GRAMMAR)
+    tested = [*on_grammar("train.pcfg"), "--metrics.oracle=Oracle", "--metrics.oracle.windows=4"]
+    tested.append("--metrics.oracle.tests={other: {path: test.pcfg}}")
+    fit(home / "run", *tested)
+    (home / "test.pcfg").write_text(OTHER_GRAMMAR)
+    with pytest.raises(UserError, match=r"test\.pcfg, and what is read from there has changed"):
+        fit(home / "run", *tested, LONGER)

@@ -10,4 +10,4 @@ cells:
   - {data.language.word_order: false, data.language.topic_lexicon: false}
   - {data.language: HashedNgrams}
 seeds: 3
-scores: [validation/context_gain, induction/duplicate_token]
+scores: [validation/context_gain, hydra/slope]

@@ -15,8 +15,10 @@ from emergence.callbacks import (
 )
 from emergence.callbacks.measuring.measurement import Measurement
 from emergence.datamodules import Documents, Stream
+from emergence.errors import UserError
 from emergence.lightning_modules import Transformer
 from emergence.lightning_modules.model import seeded
+from emergence.onsets import Mechanism
 
 LANGUAGE = Documents(24, 6, 6, 6, 2)
 
@@ -58,14 +60,15 @@ def test_a_plugin_gets_the_textbook_error_of_a_mean_and_none_where_resampling_wo
         (Validation(32), "loss"),
         (Validation(32), "context_gain"),
         (Oracle(32), "kl/grammar"),
-        (Induction(32), "prefix_matching"),
+        (Induction(32), "previous_token"),
         (Induction(32), "recall_rank"),
     ],
 )
 def test_an_error_is_the_spread_of_the_score_over_fresh_examples(metric, score):
     model = network()
     found = [evaluate(metric, Stream(LANGUAGE, seed=seed), model) for seed in range(60)]
-    spread = np.std([each.scalars[score] for each in found], ddof=1)
+    timed = [score] in [rule.scalars for rule in metric.onsets()]
+    spread = np.std([each.scalars[score] - timed * each.nulls[score] for each in found], ddof=1)
     assert np.mean([each.errors[score] for each in found]) == pytest.approx(spread, rel=0.25)
 
 
@@ -79,3 +82,40 @@ def test_one_prepared_metric_serves_several_models_at_once():
         rows = metric.measure(first, {"index": torch.arange(4)}, fitted)
     assert metric.summarize(rows, fitted).scalars == alone.scalars
     assert alone.errors.keys() >= {"uuas", "spearman"}
+
+
+@dataclass
+class Timed(Given):
+    """A score whose null shares most of its noise, and a fit that adds a known variance."""
+
+    shared: float | None = 0.8
+    refits: tuple = ()
+    coverage: float = 0
+
+    def summarize(self, rows):
+        mean = float(rows["values"].mean())
+        nulls = {} if self.shared is None else {"mean": self.shared * mean}
+        refits = [Summary({"mean": mean + shift}, nulls) for shift in self.refits]
+        return Summary({"mean": mean}, nulls, refits=refits, coverage=self.coverage)
+
+    def onsets(self):
+        return [Mechanism("mean")]
+
+
+@pytest.mark.parametrize(
+    ("metric", "error"),
+    [
+        (Timed(), 0.2 / 20),
+        (Timed(0, (-0.12, 0.12)), 0.13),
+        (Timed(0, (-0.01, 0.01), coverage=1), 0.01),
+    ],
+)
+def test_a_timed_scores_error_is_that_of_its_lead_and_includes_the_fit(metric, error):
+    assert evaluate(metric, Stream(LANGUAGE), network()).errors["mean"] == pytest.approx(
+        error, rel=0.15
+    )
+
+
+def test_a_mechanism_with_no_null_is_an_error():
+    with pytest.raises(UserError, match="Timed times mean, but gives it no null"):
+        evaluate(Timed(shared=None), Stream(LANGUAGE), network())

@@ -31,11 +31,10 @@ def test_a_copy_made_before_the_last_layer_carries_over():
     assert summary.scalars["layer"] == 1
     assert summary.scalars["score"] > 0.9
     assert summary.scalars["logit_gain"] > summary.nulls["logit_gain"] + 10
-    assert summary.nulls["score"] == 0
-    assert summary.scalars["other_cue"] < 0.25
+    assert summary.nulls["score"] == summary.scalars["other_cue"] < 0.25
 
 
-def test_other_cue_exposes_a_model_that_only_counts_words():
+def test_a_model_that_only_counts_words_scores_its_null():
     model = Transformer(STREAM.shape, 2, 63, 1, "none", positions="none", norm="none")
     for weight in model.requires_grad_(False).parameters():
         weight.zero_()
@@ -44,8 +43,8 @@ def test_other_cue_exposes_a_model_that_only_counts_words():
     model.blocks[0].attention.qkv.weight[2 * 63 :] = torch.eye(63)
     model.blocks[0].attention.out.weight.copy_(objects)
     model.head.weight.copy_(objects)
-    scores = evaluate(METRIC, STREAM, model).scalars
-    assert scores["score"] == scores["other_cue"] == pytest.approx(1 - 1 / 63)
+    summary = evaluate(METRIC, STREAM, model)
+    assert summary.scalars["score"] == summary.nulls["score"] == pytest.approx(1 - 1 / 63)
 
 
 def test_a_copy_made_by_the_last_layer_counts_as_in_context_only():

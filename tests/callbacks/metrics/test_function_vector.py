@@ -68,19 +68,17 @@ def test_a_zero_vector_scores_zero():
 def test_the_scored_inputs_take_no_part_in_choosing(words):
     language = Recorded(words=words, tasks=2)
     stream = Stream(language)
-    metric = replace(METRIC)
-    scored = metric.prepare(stream, Transformer(stream.shape))
-    held_out = set(scored["tokens"].gather(1, scored["last"][:, None]).flatten().tolist())
-    assert len(held_out) == words // 2
-    used = set()
-    for name in ("clean", "shuffled", "choosing"):
-        rows = metric._sets[name]
-        assert held_out.isdisjoint(
-            rows["tokens"].gather(1, rows["last"][:, None]).flatten().tolist()
-        )
-        for tokens, last in zip(rows["tokens"], rows["last"], strict=True):
-            used |= set(tokens[:last].tolist())
-    assert held_out.isdisjoint(used) == (words == 40)
+    metric = replace(METRIC, prompts=20)
+    metric.prepare(stream, Transformer(stream.shape))
+    asked, used = [set(), set()], [set(), set()]
+    for rows in (metric._sets[name] for name in ("clean", "shuffled")):
+        for tokens, last, query in zip(rows["tokens"], rows["last"], rows["query"], strict=True):
+            asked[metric._halves[0, query]].add(int(tokens[last]))
+            used[metric._halves[0, query]].update(tokens[:last].tolist())
+    for own, other in ((0, 1), (1, 0)):
+        assert len(asked[own]) == words // 2
+        assert asked[own].isdisjoint(asked[other])
+        assert asked[own].isdisjoint(used[other]) == (words == 40)
     assert all(query not in inputs for _, inputs, _, query, _ in language.asked)
 
 
@@ -89,10 +87,11 @@ def test_results_equal_a_plain_computation_with_hooks_one_prompt_at_a_time():
     metric, model = FunctionVector(prompts=5, shuffled_prompts=3, heads=2, chunk=4), random_model()
     summary = evaluate(metric, Stream(language), model)
 
-    def prompts(name):
+    def prompts(name, half=0):
         rows = metric._sets[name]
-        for tokens, last, task, answer in zip(*rows.values(), strict=True):
-            yield tokens[None, : last + 1], task, answer
+        for tokens, last, task, answer, _, query in zip(*rows.values(), strict=True):
+            if metric._halves[0, query] == half:
+                yield tokens[None, : last + 1], task, answer
 
     @torch.no_grad()
     def run(tokens, hook):
@@ -121,6 +120,30 @@ def test_results_equal_a_plain_computation_with_hooks_one_prompt_at_a_time():
         columns = slice(8 * head, 8 * head + 8)
         vectors += means[:, layer, columns] @ outs[layer].weight[:, columns].T.detach()
     np.testing.assert_allclose(summary.arrays["vectors"], vectors, atol=1e-6)
+
+    # Each half is scored with the vector and the layer of the other.
+    fitted, gains = metric.fit(model.requires_grad_(False))[0], []
+    for half in (0, 1):
+        block = model.blocks[fitted.layers[1 - half]]
+        for tokens, task, answer in prompts("bare", half):
+
+            def steer(_, __, residual, vector=fitted.vectors[1 - half, task]):
+                residual[0, -1] += vector
+
+            steered, plain = (
+                run(tokens, block.register_forward_hook(steer)),
+                run(tokens, torch.no_grad()),
+            )
+            gains.append(int(steered.argmax() == answer) - int(plain.argmax() == answer))
+    assert len(gains) == 32
+    assert summary.scalars["score"] == pytest.approx(np.mean(gains))
+
+
+def test_too_few_pairs_have_no_onset_and_a_note_says_so(caplog):
+    metric, language = replace(METRIC), Tasks(tasks=2)
+    evaluate(metric, Stream(language), task_circuit(language))
+    assert not metric.onsets()
+    assert "needs 64 pairs" in caplog.text
 
 
 def test_one_task_has_no_other_task():

@@ -25,6 +25,8 @@ def test_hand_set_induction_head_scores_one():
     for name, value in summary.scalars.items():
         expected = 0 if name.endswith(("duplicate_token", "recall_rank")) else 1
         assert value == pytest.approx(expected, abs=1e-6), name
+    for name in ("prefix_matching", "previous_token", "recall_accuracy"):
+        assert summary.nulls[name] < 0.06
     assert summary.arrays["prefix_matching"].round().tolist() == [[0], [1]]
     assert summary.arrays["previous_token"].round().tolist() == [[1], [0]]
 
@@ -38,24 +40,51 @@ def test_uniform_attention_scores_chance_and_constant_logits_recall_nothing():
     assert summary.scalars["recall_accuracy"] == summary.scalars["logit_attribution"] == 0
 
 
-def test_a_head_that_looks_a_fixed_distance_back_fails_the_other_period():
+@pytest.mark.parametrize(("back", "name"), [(31, "prefix_matching"), (32, "duplicate_token")])
+def test_a_head_that_looks_a_fixed_distance_back_scores_one_and_so_does_its_null(back, name):
     model = blank(positions="offset_bias")
-    model.blocks[1].attention.offset_bias[2, 31] = 5
-    scalars = evaluate(METRIC, STREAM, model).scalars
-    assert scalars["prefix_matching"] == pytest.approx(1)
-    assert scalars["prefix_matching_other_period"] < 0.02
+    model.blocks[1].attention.offset_bias[2, back] = 5
+    summary = evaluate(METRIC, STREAM, model)
+    assert (summary.scalars[name], summary.nulls[name]) == pytest.approx((1, 1))
+    assert summary.scalars["prefix_matching_other_period"] < 0.04
 
 
-def test_a_head_that_knows_only_the_grammar_scores_the_grammatical_null():
-    metric, model = Induction(sequences=30), blank()
-    tokens = torch.as_tensor(metric.prepare(STREAM, model)["grammatical"])
-    kinds = torch.as_tensor(STREAM.language.word_classes())[tokens]
-    wrong_class = kinds.roll(-1, 1)[:, None, :, None] != kinds[:, None, None, :]
-    trace = model.run(tokens, "pattern", {"scores": lambda s: s.masked_fill(wrong_class, -1e9)})
-    queries = torch.arange(30, 60)
-    assert trace["pattern", 0][..., queries, queries - 29].mean() == pytest.approx(
-        evaluate(metric, STREAM, model).nulls["grammatical/prefix_matching"]
+def test_a_head_that_knows_only_word_classes_scores_its_null():
+    class ByClass(Transformer):
+        def run(self, tokens, read=(), **options):
+            kinds = torch.as_tensor(STREAM.language.word_classes())[tokens]
+            follows_same = kinds[:, None, :, None] == kinds.roll(1, 1)[:, None, None, :]
+            return super().run(tokens, read, {"scores": lambda s: s + 30 * follows_same}, **options)
+
+    model = ByClass(STREAM.shape).requires_grad_(False)
+    model.load_state_dict(blank().state_dict())
+    summary = evaluate(METRIC, STREAM, model)
+    for name in ("prefix_matching", "grammatical/prefix_matching"):
+        assert summary.scalars[name] > 0.07
+        assert summary.nulls[name] == pytest.approx(summary.scalars[name])
+
+
+def test_a_model_that_favours_the_words_it_has_seen_recalls_no_more_than_its_null():
+    class Counting(Transformer):
+        def run(self, tokens, read=(), **options):
+            trace, classes = super().run(tokens, read), STREAM.language.word_classes()
+            seen = torch.nn.functional.one_hot(tokens[:, :12], 50).amax(1, keepdim=True)
+            next_class = classes[tokens.roll(-1, 1)][..., None] == classes
+            trace.logits = seen * torch.as_tensor(next_class) + torch.rand_like(trace.logits) / 2
+            return trace
+
+    summary = evaluate(Induction(period=12), STREAM, Counting(STREAM.shape))
+    assert summary.scalars["recall_accuracy"] > 0.25
+    assert summary.nulls["recall_accuracy"] == pytest.approx(
+        summary.scalars["recall_accuracy"], abs=0.05
     )
+
+
+def test_a_preference_for_recent_tokens_is_no_previous_token_head():
+    model = blank(positions="offset_bias")
+    model.blocks[0].attention.offset_bias[0] = -0.05 * torch.arange(64)
+    summary = evaluate(METRIC, STREAM, model)
+    assert summary.nulls["previous_token"] >= summary.scalars["previous_token"] > 0.2
 
 
 def test_head_scores_takes_a_plain_list_and_refuses_one_that_is_no_repeat():

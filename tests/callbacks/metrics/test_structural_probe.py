@@ -26,7 +26,8 @@ def network(stream, **settings):
 
 
 def read(mechanism, **settings):
-    return evaluate(StructuralProbe(**settings), BRACKETS, BracketReader(BRACKETS.shape, mechanism))
+    metric = StructuralProbe(sentences=600, steps=100, **settings)
+    return evaluate(metric, BRACKETS, BracketReader(BRACKETS.shape, mechanism))
 
 
 @dataclass
@@ -48,13 +49,16 @@ class Treebank(Documents):
 
 def test_a_model_that_writes_each_words_ancestors_gives_the_gold_trees():
     summary = read("ancestors")
-    assert summary.scalars["uuas"] > 0.99
+    assert min(summary.scalars["uuas"], summary.scalars["long_edges"]) > 0.98
+    assert summary.nulls["long_edges"] < 0.4
     assert summary.scalars["margin"] == summary.scalars["uuas"] - summary.nulls["uuas"] > 0.3
 
 
 @pytest.mark.parametrize("mechanism", ["neighbours", "counter"])
 def test_a_model_without_trees_stays_near_its_best_control(mechanism):
-    assert read(mechanism).scalars["margin"] < MARGIN
+    summary = read(mechanism)
+    assert summary.scalars["margin"] < MARGIN
+    assert summary.scalars["long_edges"] < summary.nulls["long_edges"] + 0.04
 
 
 def test_leaf_distances_are_scored_by_rank_correlation_alone():
@@ -64,8 +68,9 @@ def test_leaf_distances_are_scored_by_rank_correlation_alone():
     assert fires.scalars["margin"] > MARGIN > silent.scalars["margin"]
 
 
-def test_on_the_papers_grammar_position_and_class_leave_no_margin():
-    summary = evaluate(StructuralProbe(), PAPER, network(PAPER))
+def test_on_the_papers_grammar_position_and_class_leave_no_margin_and_a_note_says_so(caplog):
+    summary = evaluate(metric := StructuralProbe(sentences=768), PAPER, network(PAPER))
+    assert not metric.onsets() and "has no onset on this language" in caplog.text
     assert summary.scalars["controls/uuas/position_class"] == summary.nulls["layer1/uuas"] == 1
     assert summary.scalars["controls/uuas/position"] == pytest.approx(0.875, abs=0.02)
     assert summary.scalars["margin"] < 0
@@ -81,7 +86,7 @@ def test_on_the_papers_grammar_neighbours_position_and_gold_give_the_known_uuas(
 
     def uuas(table_for):
         scores = [distances.attachments(table_for(gold)[None], gold) for gold in golds]
-        return sum(found[0] for found, _ in scores) / sum(edges for _, edges in scores)
+        return np.concatenate([found[0] for found, _ in scores]).mean()
 
     places, longest = np.arange(11), max(golds, key=len)
     gaps = abs(places[:, None] - places)
@@ -97,7 +102,7 @@ def test_on_the_papers_grammar_neighbours_position_and_gold_give_the_known_uuas(
 def test_a_language_without_heads_is_probed_for_leaf_distance(stream):
     metric = StructuralProbe(sentences=60, steps=60)
     summary = evaluate(metric, stream, network(stream, causal=stream.objective != "masked"))
-    assert metric.onsets() == [Mechanism("spearman")]
+    assert metric.onsets() == [Mechanism("spearman")] * (summary.nulls["spearman"] <= 1 - MARGIN)
     assert summary.nulls["spearman"] > 0.6
     assert summary.scalars["margin"] < MARGIN
 

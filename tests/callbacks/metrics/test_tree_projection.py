@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from emergence.callbacks import TreeProjection, evaluate
+from emergence.callbacks.metrics.tree_projection import RANK_GAP_MARGIN
 from emergence.datamodules import (
     Balancer,
     Documents,
@@ -34,28 +35,44 @@ def test_attention_that_follows_constituents_gives_the_gold_trees():
     summary = read("constituents")
     assert summary.scalars["f1"] == summary.scalars["f1_whole"] == 1
     assert summary.nulls["f1"] < 0.4
-    assert summary.scalars["score"] > 1.2 * summary.nulls["score"]
+    assert summary.scalars["rank_gap"] == pytest.approx(0.178, abs=0.02)
+    assert summary.nulls["rank_gap"] == 0
+    assert 3 * summary.errors["rank_gap"] < RANK_GAP_MARGIN
     assert summary.scalars["sci"] < summary.nulls["sci"]
 
 
 def test_attention_by_nearness_stays_at_the_nulls():
     summary = read("neighbours")
     assert summary.scalars["f1"] <= summary.nulls["f1"]
-    assert summary.scalars["score"] <= summary.nulls["score"]
+    assert summary.scalars["rank_gap"] <= summary.nulls["rank_gap"]
 
 
-def test_a_counter_has_a_high_score_and_f1_and_only_the_shuffled_chart_exposes_it():
+def test_a_counter_has_a_high_score_and_f1_and_no_rank_gap():
     counter, parser = read("counter").scalars, read("constituents").scalars
     assert counter["score"] > 10 * parser["score"]
     assert counter["f1"] > 0.8
-    assert counter["score"] < counter["controls/score/shuffled"]
+    assert counter["rank_gap"] < 0
+
+
+def test_a_model_that_chunks_words_by_another_rule_than_the_trees_stays_at_the_null():
+    class Chunking(BracketReader):
+        """It attends by the constituents of a string that it is not given."""
+
+        def run(self, inputs, *rest, **options):
+            order = (inputs.tokens * 2 ** torch.arange(16)).sum(1) % len(others)
+            return super().run(others[order], *rest, **options)
+
+    others = torch.as_tensor(BRACKETS.windows("train", range(97)).tokens)
+    summary = evaluate(TreeProjection(), BRACKETS, Chunking(BRACKETS.shape))
+    assert summary.scalars["rank_gap"] > 2 * RANK_GAP_MARGIN
+    assert summary.scalars["rank_gap"] < summary.nulls["rank_gap"] + RANK_GAP_MARGIN
 
 
 def test_an_untrained_model_stays_at_the_nulls_in_every_layer():
     summary = evaluate(TreeProjection(sentences=128), CLAUSES, network(CLAUSES))
     for view in ("threshold0/layer0/", "threshold0/layer1/", "threshold1/layer1/", ""):
         assert summary.scalars[f"{view}f1"] < summary.nulls[f"{view}f1"] + MARGIN
-        assert 0 < summary.scalars[f"{view}score"] < summary.nulls[f"{view}score"]
+        assert summary.scalars[f"{view}rank_gap"] < summary.nulls[f"{view}rank_gap"] + 0.01
     assert summary.scalars["f1"] == summary.scalars["threshold0/layer1/f1"]
 
 
@@ -66,13 +83,13 @@ def test_the_untrained_control_is_the_score_of_that_model():
     assert scalars["score"] == scalars["threshold1/layer1/score"]
 
 
-def test_f1_cannot_emerge_where_every_gold_tree_is_balanced():
+def test_f1_cannot_beat_its_null_where_every_gold_tree_is_balanced_and_is_not_timed():
     stream = Stream(FilteredTree(depth=3), "masked")
     metric = TreeProjection(sentences=4, search="exact")
     summary = evaluate(metric, stream, network(stream, causal=False))
     assert summary.nulls["f1"] == summary.scalars["controls/f1/balanced"] == 1
     assert summary.scalars["score_per_split"] == pytest.approx(summary.scalars["score"] / 7)
-    assert metric.onsets() == [Mechanism("f1")]
+    assert metric.onsets() == [Mechanism("rank_gap", margin=0.05)]
 
 
 def test_results_do_not_depend_on_chunks():

@@ -2,6 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.stats import rankdata
 
 from emergence.callbacks.measuring.syntax import brackets
 
@@ -101,3 +102,22 @@ def test_shuffling_moves_entries_only_among_spans_of_one_length(keep_prefixes):
         assert sorted(moved.diagonal(length)) == sorted(chart.diagonal(length))
     assert (moved != chart).sum() > 10
     assert np.array_equal(moved[0], chart[0]) == keep_prefixes
+
+
+def test_mean_ranks_agree_with_scipys_ranks_ties_included():
+    charts = np.random.default_rng(0).integers(4, size=(20, 7, 7)).astype(float)
+    trees = brackets.project(charts, False)[0]
+    for chart, tree, found in zip(charts, trees, brackets.mean_ranks(charts, trees), strict=True):
+        ranks = [(rankdata(chart.diagonal(n)) - 1)[tree.diagonal(n)] / (6 - n) for n in range(1, 6)]
+        assert found == pytest.approx(np.concatenate(ranks).mean())
+
+
+@pytest.mark.parametrize(("signal", "gap"), [(1, 0.091), (0, 0)])
+def test_a_noisy_perfect_chart_has_its_reference_rank_gap_and_noise_has_none(signal, gap):
+    rng = np.random.default_rng(0)
+    charts = signal * (1 - brackets.baseline_trees(16)[2]) + rng.normal(0, 0.3, (300, 16, 16))
+    mixed = np.concatenate([brackets.shuffled(chart[None], rng, False) for chart in charts])
+    real, null = (
+        brackets.mean_ranks(c, brackets.project(c, False)[0]).mean() for c in (charts, mixed)
+    )
+    assert null - real == pytest.approx(gap, abs=0.01)

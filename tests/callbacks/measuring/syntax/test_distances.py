@@ -7,7 +7,11 @@ import torch
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 
 from emergence.callbacks.measuring.syntax import distances
-from emergence.callbacks.measuring.syntax.probe import ProbeBatch, squared_distances, total_loss
+from emergence.callbacks.measuring.syntax.probe import (
+    ProbeBatch,
+    sentence_losses,
+    squared_distances,
+)
 
 GOLDEN = json.loads((Path(__file__).parents[3] / "golden/structural-probe.json").read_text())
 
@@ -45,19 +49,29 @@ def test_spanning_trees_match_scipy():
 @pytest.mark.parametrize("case", GOLDEN["sentences"])
 def test_loss_uuas_and_spearman_match_the_code_of_hewitt_and_manning(case):
     gold = distances.dependency_distances(np.array(case["heads"]))
-    vectors, maps = torch.tensor(case["vectors"])[None, None], torch.tensor(GOLDEN["map"])[None]
-    predicted = squared_distances(vectors, maps)[0].numpy()
-    found, edges = distances.attachments(predicted, gold, np.array(case["punctuation"]))
-    assert found[0] / edges == pytest.approx(case["uuas"])
+    vectors, maps = (
+        torch.tensor(case["vectors"])[None, None],
+        torch.tensor(GOLDEN["map"])[None, None],
+    )
+    predicted = squared_distances(vectors, maps)[0, 0].numpy()
+    found, _ = distances.attachments(predicted, gold, np.array(case["punctuation"]))
+    assert found.mean() == pytest.approx(case["uuas"])
     assert distances.spearman(predicted, gold)[0] == pytest.approx(case["spearman"])
     padded = ProbeBatch(
         torch.nn.functional.pad(vectors, (0, 0, 0, 2), value=7.0),
         torch.tensor(np.pad(gold, (0, 2)))[None],
         torch.arange(len(gold) + 2)[None] < len(gold),
     )
-    assert total_loss(padded, maps).item() == pytest.approx(case["loss"], rel=1e-5)
+    assert sentence_losses(padded, maps).item() == pytest.approx(case["loss"], rel=1e-5)
 
 
 def test_equal_distances_correlate_with_nothing():
     gold = distances.dependency_distances(np.array([1, -1, 1, 2]))
     assert distances.spearman(np.stack([gold * 0, gold**2]), gold) == pytest.approx([0, 1])
+
+
+def test_each_gold_edge_comes_with_its_length_in_words_punctuation_included():
+    gold = distances.dependency_distances(np.array([4, 0, 4, 4, -1]))
+    places = np.arange(5.0)
+    found, apart = distances.attachments(abs(places[:, None] - places)[None], gold, places == 3)
+    assert dict(zip(apart, found[0], strict=True)) == {1: True, 4: False, 2: True}
