@@ -68,6 +68,7 @@ def choose_sentences(
     longest: int,
     causal: bool,
     tree: Literal["heads", "leaf_depth"] | None = None,
+    edges: int | None = None,
 ) -> tuple[list[Sentence], float]:
     """Choose up to `count` sentences of 3 to `longest` words, in a fixed random order.
 
@@ -82,6 +83,7 @@ def choose_sentences(
         longest: The most words in a sentence.
         causal: Whether the model is causal.
         tree: A field of `Sentence` that every chosen sentence must have.
+        edges: Stop sooner, once the sentences' trees have this many edges between words in all.
 
     Returns:
         The sentences, and the share of those tried that was too long for `longest` or the context.
@@ -93,7 +95,7 @@ def choose_sentences(
     require(count <= MAX_SENTENCES, f"sentences is above the limit of {MAX_SENTENCES:,}; use fewer")
     chosen: list[Sentence] = []
     too_long: list[int] = []
-    tried = 0
+    tried = found_edges = 0
     for sentence in _candidates(stream, split, PATIENCE * count, causal):
         if tree is not None and getattr(sentence, tree) is None:
             continue
@@ -102,7 +104,8 @@ def choose_sentences(
             too_long.append(len(sentence))
         elif len(sentence) >= SHORTEST:
             chosen.append(sentence)
-        if len(chosen) == count:
+            found_edges += len(sentence) - 1
+        if len(chosen) == count or (edges and found_edges >= edges):
             break
     name = type(stream.language).__name__
     trees = {None: "", "heads": " with gold dependency trees", "leaf_depth": " with gold trees"}

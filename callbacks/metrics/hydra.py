@@ -212,7 +212,7 @@ class Hydra(Metric):
         effects = {name: rows[name].double().numpy() for name in EFFECTS}
         followed = (each[:, : self._followed].reshape(len(each), -1) for each in effects.values())
         found, untrained = self._slopes(rows), self._untrained_slopes
-        pairs = {
+        pairs: dict[str, tuple] = {
             "repair": (repair(*followed), 0.0),
             "slope": (found["all"], np.fmax(untrained["all"], 0)),
         }

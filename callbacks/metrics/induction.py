@@ -225,7 +225,7 @@ class Induction(Metric):
         return trace["pattern"][0].cpu().numpy()
 
     def measure(self, model: Model, inputs: Rows, example: np.ndarray | None = None) -> Rows:
-        rows = {}
+        rows: Rows = {}
         for kind, prefix in (("random", ""), ("grammatical", "grammatical/")):
             if kind in inputs:
                 own = score_repeats(model, inputs[kind])

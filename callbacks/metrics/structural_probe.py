@@ -41,6 +41,9 @@ SCORES = ("spearman", "uuas", "long_edges")
 BATCH = 32
 FEWEST_SENTENCES = 6
 
+EDGES = 36_000
+"""With this many edges in all trees, three standard errors of `long_edges` are near its margin."""
+
 LONG = 3
 """An edge is long if its ends are at least this many words apart."""
 
@@ -64,7 +67,8 @@ class StructuralProbe(Metric):
     or on an untrained model.
 
     Args:
-        sentences: How many to use; two thirds fit the probe and the rest score it.
+        sentences: How many to use; null takes about 40,000 words of them. Two thirds fit the probe,
+            and the rest score it.
         longest: Longer sentences, in words, are left out; `left_out` is their share.
         tree: Which tree's distances to fit; null uses dependency trees if the language has heads. A
             constituency tree has no edges between words, and so no `uuas`.
@@ -76,7 +80,7 @@ class StructuralProbe(Metric):
         stride: Measure at every `stride`-th scheduled step, and at the first and last.
     """
 
-    sentences: int = 2400
+    sentences: int | None = None
     longest: int = 50
     tree: Literal["dependency", "constituency"] | None = None
     layers: list[int] | None = None
@@ -103,8 +107,12 @@ class StructuralProbe(Metric):
             sample, _ = choose(32, causal=model.causal)
             tree = "dependency" if any(s.heads is not None for s in sample) else "constituency"
         self._dependency = tree == "dependency"
+        count, edges = (EDGES, EDGES) if self.sentences is None else (self.sentences, None)
         chosen, self._left_out = choose(
-            self.sentences, causal=model.causal, tree="heads" if self._dependency else "leaf_depth"
+            count,
+            causal=model.causal,
+            tree="heads" if self._dependency else "leaf_depth",
+            edges=edges,
         )
         require(
             len(chosen) >= FEWEST_SENTENCES,
@@ -191,7 +199,7 @@ class StructuralProbe(Metric):
             np.zeros((2, len(part), len(predicted), 2)),
         )
         for length in np.unique(words):
-            rows = np.flatnonzero(words == length)
+            rows = np.flatnonzero(words == length).tolist()
             tables = predicted[:, rows, :length, :length]
             gold = np.stack([self._gold[part[row]] for row in rows])
             # A diverged model's distances still give a tree, but a meaningless one.

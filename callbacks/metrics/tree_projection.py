@@ -28,8 +28,8 @@ IN_EVERY_VIEW = ("rank_gap", "score", "f1")
 RANK_GAP_MARGIN = 0.05
 """About half of what a perfect chart of 16 words scores, which is too little for 0.1."""
 
-SPANS = 900
-"""With this many spans in the trees, three standard errors of the rank gap are below its margin."""
+EDGES = 960
+"""With this many edges in all trees, three standard errors of the rank gap are below its margin."""
 
 SHUFFLES = 4
 DRAWN = 3
@@ -55,8 +55,7 @@ class TreeProjection(Metric):
     Without gold trees there is no onset.
 
     Args:
-        sentences: How many to average over; null takes enough to give 900 spans, which is 65
-            sentences of 16 words.
+        sentences: How many to average over; null takes about 1,000 words of them.
         longest: Longer sentences, in words, are left out; `left_out` is their share.
         thresholds: Each is the first layer in which attention is confined; null tries every layer
             in turn.
@@ -88,12 +87,10 @@ class TreeProjection(Metric):
             f"thresholds is {self.thresholds}; give distinct layers from 0 to {model.layers - 1}, "
             "since a higher one confines nothing",
         )
+        count, edges = (EDGES, EDGES) if self.sentences is None else (self.sentences, None)
         chosen, self._left_out = choose_sentences(
-            stream, self.split, self.sentences or SPANS, self.longest, model.causal
+            stream, self.split, count, self.longest, model.causal, edges=edges
         )
-        if self.sentences is None:
-            spans = np.cumsum([len(sentence) - 2 for sentence in chosen])
-            chosen = chosen[: spans.searchsorted(SPANS) + 1]
         self._sentences = sorted(chosen, key=len)
         require(
             self.search == "greedy" or all(reads_ahead(model, each) for each in chosen),

@@ -1,0 +1,32 @@
+# A probe finds the long edges of the dependency tree, because clauses nest. Its twin is
+# probe_without. About 80 seconds on one core.
+data:
+  language:
+    class_path: RecursiveDocuments
+    init_args:
+      context: 32
+      subjects: 4
+      verbs: 4
+      objects: 4
+      connectors: 2
+      zipf: 0.0
+model:
+  network:
+    class_path: Transformer
+    init_args:
+      layers: 3
+      width: 48
+      mlp_width: 96
+      embedding_std: 0.1
+  optimizer:
+    class_path: torch.optim.AdamW
+    init_args:
+      lr: 3e-3
+      betas: [0.9, 0.98]
+  warmup: 50
+metrics:
+  probe: StructuralProbe
+analysis:
+  figures: false
+trainer:
+  max_steps: 800

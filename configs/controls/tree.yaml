@@ -1,0 +1,36 @@
+# An encoder comes to compute along the tree that generates its data. Its twin is tree_without.
+# About a minute on one core.
+data:
+  language:
+    class_path: FilteredTree
+    init_args:
+      transitions: reference
+      filtering: 0
+  objective: masked
+  masks: 3
+  batch_size: 64
+model:
+  network:
+    class_path: Transformer
+    init_args:
+      layers: 4
+      width: 32
+      mlp_width: 64
+      heads: 2
+      mlp: swiglu
+      causal: false
+  optimizer:
+    class_path: torch.optim.AdamW
+    init_args:
+      lr: 5e-3
+      betas: [0.9, 0.98]
+  warmup: 50
+metrics:
+  tree_projection:
+    class_path: TreeProjection
+    init_args:
+      thresholds: [0]
+analysis:
+  figures: false
+trainer:
+  max_steps: 1500
