@@ -63,8 +63,8 @@ class StructuralProbe(Metric):
     join neighbours, so what is timed is `long_edges`: that share among the edges between words
     three or more apart. Each is reported for its best layer, on sentences that the probe was not
     fitted on. The null is the best of the controls: linear distance in the sentence, or the same
-    probe fitted on position, on position × word class, on that with running counts of the classes,
-    or on an untrained model.
+    probe fitted on an untrained model, on position, on position × word class, or on that with the
+    previous word's class or with running counts of the classes.
 
     Args:
         sentences: How many to use; null takes about 40,000 words of them. Two thirds fit the probe,

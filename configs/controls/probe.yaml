@@ -5,10 +5,10 @@ data:
     class_path: RecursiveDocuments
     init_args:
       context: 32
-      subjects: 4
-      verbs: 4
-      objects: 4
-      connectors: 2
+      subjects: 2
+      verbs: 2
+      objects: 2
+      connectors: 1
       zipf: 0.0
 model:
   network:
@@ -24,9 +24,11 @@ model:
       lr: 3e-3
       betas: [0.9, 0.98]
   warmup: 50
+  schedule: linear
+  decay_share: 0.6
 metrics:
   probe: StructuralProbe
 analysis:
   figures: false
 trainer:
-  max_steps: 800
+  max_steps: 1600

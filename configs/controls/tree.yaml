@@ -1,19 +1,20 @@
 # An encoder comes to compute along the tree that generates its data. Its twin is tree_without.
-# About a minute on one core.
+# About 30 seconds on one core.
 data:
   language:
     class_path: FilteredTree
     init_args:
       transitions: reference
+      depth: 3
       filtering: 0
   objective: masked
-  masks: 3
-  batch_size: 64
+  masks: 2
+  batch_size: 128
 model:
   network:
     class_path: Transformer
     init_args:
-      layers: 4
+      layers: 3
       width: 32
       mlp_width: 64
       heads: 2
@@ -22,7 +23,7 @@ model:
   optimizer:
     class_path: torch.optim.AdamW
     init_args:
-      lr: 5e-3
+      lr: 3e-3
       betas: [0.9, 0.98]
   warmup: 50
 metrics:
@@ -33,4 +34,4 @@ metrics:
 analysis:
   figures: false
 trainer:
-  max_steps: 1500
+  max_steps: 1000

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -35,8 +36,9 @@ def layer_vectors(model: Model, layers: Sequence[int], sentences: Sequence[Sente
 def control_readers(fitted: Sequence[Sentence], device: torch.device) -> dict[str, Reader]:
     """Build the controls' readers. Only the values that occur in `fitted` get a column.
 
-    `position` and `position_class` are one-hot. `counter` adds to the second how many words of each
-    class have come so far, from which the depth of nested brackets can be read.
+    `position`, `position_class` and `position_bigram` are one-hot; the last also tells the previous
+    word's class. `counter` adds to `position_class` how many words of each class have come so far,
+    from which the depth of nested brackets can be read.
     """
     counts = Counter(word for sentence in fitted for word in sentence.words)
     frequent = {word for word, _ in counts.most_common(FREQUENT_WORDS)}
@@ -51,11 +53,15 @@ def control_readers(fitted: Sequence[Sentence], device: torch.device) -> dict[st
         columns = {value: column for column, (value, _) in enumerate(seen.most_common(most))}
         return partial(_one_hot, values_of, columns, device)
 
+    def position_and_bigram(sentence: Sentence) -> list[Hashable]:
+        return list(enumerate(pairwise([-1, *classes(sentence)])))
+
     by_class = one_hot(classes, COUNTED_CLASSES)
     by_both = one_hot(lambda each: list(enumerate(classes(each))), MAX_FEATURES - COUNTED_CLASSES)
     return {
         "position": one_hot(lambda each: range(len(each)), MAX_FEATURES),
         "position_class": by_both,
+        "position_bigram": one_hot(position_and_bigram, MAX_FEATURES),
         "counter": lambda part: torch.cat([by_both(part), by_class(part).cumsum(2)], -1),
     }
 
