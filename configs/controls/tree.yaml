@@ -1,5 +1,5 @@
 # An encoder comes to compute along the tree that generates its data. Its twin is tree_without.
-# About 30 seconds on one core.
+# About 20 seconds on one core.
 data:
   language:
     class_path: FilteredTree
@@ -34,4 +34,4 @@ metrics:
 analysis:
   figures: false
 trainer:
-  max_steps: 1000
+  max_steps: 600

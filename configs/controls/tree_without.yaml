@@ -1,5 +1,5 @@
 # The twin of tree: the leaves are independent given the root, so there is no tree to compute along.
-# About 30 seconds on one core.
+# About 20 seconds on one core.
 data:
   language:
     class_path: FilteredTree
@@ -34,4 +34,4 @@ metrics:
 analysis:
   figures: false
 trainer:
-  max_steps: 1000
+  max_steps: 600

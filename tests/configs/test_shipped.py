@@ -65,6 +65,6 @@ def test_a_step_of_every_shipped_config_trains_and_logs_each_metric(tmp_path, na
 def test_the_first_and_last_cells_of_every_shipped_sweep_parse_and_differ(name, tmp_path):
     cells = read_sweep(name, [], seeds=1).cells
     first, last = (FitCLI(list(cell.arguments)).settings for cell in (cells[0], cells[-1]))
-    assert first != last
+    assert first != last or len(cells) == 1
     (tmp_path / "resolved.yaml").write_text(yaml.safe_dump(last))
     assert FitCLI([f"--config={tmp_path / 'resolved.yaml'}"]).settings == last
