@@ -4,12 +4,13 @@ data:
   language:
     class_path: RecursiveDocuments
     init_args:
-      context: 32
+      context: 40
       subjects: 2
       verbs: 2
       objects: 2
       connectors: 1
       zipf: 0.0
+      recursion: 0.4
   control: bigram
 model:
   network:
@@ -17,7 +18,9 @@ model:
     init_args:
       layers: 3
       width: 48
+      mlp: swiglu
       mlp_width: 96
+      positions: none
       embedding_std: 0.1
   optimizer:
     class_path: torch.optim.AdamW
@@ -25,8 +28,6 @@ model:
       lr: 3e-3
       betas: [0.9, 0.98]
   warmup: 50
-  schedule: linear
-  decay_share: 0.6
 metrics:
   probe: StructuralProbe
 analysis:
