@@ -51,7 +51,7 @@ def analyze(options: Namespace, arguments: list[str]) -> None:
             context = requests.run_stream(source, options.trust).language.context
             subject = SavedRun(source, folder, options.trust, context)
         failures, measured = dict[int, str](), False
-        for backlog in _backlogs(subject, request, options):
+        for backlog in _backlogs(subject, request, options, renewing=not arguments):
             backlog.work(device, recording.lock)
             failures |= backlog.failures
             measured |= bool(backlog.pending)
@@ -65,10 +65,15 @@ def analyze(options: Namespace, arguments: list[str]) -> None:
         print(onset_table(folder))
 
 
-def _backlogs(subject: Subject, request: Request, options: Namespace) -> Iterator[Backlog]:
-    """Yield the requested work, then that on metrics whose null is withdrawn or rows are lost."""
+def _backlogs(
+    subject: Subject, request: Request, options: Namespace, renewing: bool
+) -> Iterator[Backlog]:
+    """Yield the requested work, then a backlog for each metric that `metrics.csv` has lost.
+
+    If `renewing`, the metrics whose nulls have been withdrawn count as requested.
+    """
     folder, lost = subject.folder, measurements.find_lost(subject.folder)
-    rules = folder.onset_rules() if folder.exists() else []
+    rules = folder.onset_rules() if renewing and folder.exists() else []
     withdrawn = {
         metric_of(rule) for rule in rules if isinstance(rule, Mechanism) and rule.withdrawn
     }

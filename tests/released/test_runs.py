@@ -134,7 +134,7 @@ def test_a_run_keeps_the_rule_that_it_was_made_under():
 
 
 def test_a_command_that_relied_on_the_releases_defaults_continues_its_run(home):
-    edit(home / "tiny.yaml", "per_decade", "figures: false #")
+    edit(home / "tiny.yaml", "per_decade: 2, ", "")
     former = ["--analysis.per_decade=8", "--metrics.hydra=Hydra", "--metrics.hydra.prompts=128"]
     fit.main([*TINY, *former, "--run_dir=old"])
     again = [*TINY, "--metrics.hydra=Hydra", "--trainer.max_steps=14", "--run_dir=old"]
@@ -157,9 +157,7 @@ def test_every_snapshot_loads_and_is_analysed_as_the_release_measured_it(name):
     curves = folder.table.curves()
     assert curves["again/loss"] == pytest.approx(curves["validation/loss"], abs=1e-5)
     aside = folder.earlier_ends.table.curves()
-    for score, curve in stored.items():
-        kept = score.replace("/", "@1/", 1)  # if its metric has been measured again
-        assert curves.get(kept, curves.get(score)) | aside.get(score, {}) == curve
+    assert {score: curves[score] | aside.get(score, {}) for score in stored} == stored
     assert folder.record()["format"] == 2
 
 
@@ -176,8 +174,7 @@ def test_what_the_release_analysed_is_known_as_done_and_keeps_its_name(capsys):
     hub = ["tiny/neox", "--revisions=step8,main=64", "--tokens_per_step=10", "--run_dir=runs/hub"]
     hub += [*TEXT[2:], "--metrics.loss=Validation"]
     analyze.main([*hub, "--metrics.loss.windows=4"])
-    shown = capsys.readouterr().out
-    assert "induction/prefix_matching" in shown and "loss/" not in shown
+    assert "already measured" in capsys.readouterr().out
     with pytest.raises(UserError, match="windows was 4 and is now 256"):
         analyze.main(hub)
     analyze.main(["runs/hub", "--metrics.again=Validation", "--metrics.again.windows=4"])
@@ -320,6 +317,8 @@ def test_with_a_new_setting_in_every_class_the_runs_still_resume_and_pool(home):
         "fit('tiny.yaml', {'seed_everything': 5, 'data.language.new': 4}, 'runs/other')\n"
         "for run in ('finished', 'new'):\n"
         "    analyze.main([f'runs/{run}', '--metrics.hydra=Hydra', '--metrics.hydra.prompts=4'])\n"
+        "for run in ('finished', 'extended', 'zero2'):\n"
+        "    analyze.main([f'runs/{run}'])\n"
         "report.main(['runs'])\n"
         "fit('tiny.yaml', {'data.language.new': 4}, 'runs/finished')\n"
     )
