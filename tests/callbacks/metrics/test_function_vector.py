@@ -71,10 +71,10 @@ def test_the_scored_inputs_take_no_part_in_choosing(words):
     metric = replace(METRIC, prompts=20)
     metric.prepare(stream, Transformer(stream.shape))
     asked, used = [set(), set()], [set(), set()]
-    for rows in (metric._sets[name] for name in ("clean", "shuffled")):
+    for rows in (metric._finder.sets[name] for name in ("clean", "shuffled")):
         for tokens, last, query in zip(rows["tokens"], rows["last"], rows["query"], strict=True):
-            asked[metric._halves[0, query]].add(int(tokens[last]))
-            used[metric._halves[0, query]].update(tokens[:last].tolist())
+            asked[metric._finder.halves[0, query]].add(int(tokens[last]))
+            used[metric._finder.halves[0, query]].update(tokens[:last].tolist())
     for own, other in ((0, 1), (1, 0)):
         assert len(asked[own]) == words // 2
         assert asked[own].isdisjoint(asked[other])
@@ -88,9 +88,9 @@ def test_results_equal_a_plain_computation_with_hooks_one_prompt_at_a_time():
     summary = evaluate(metric, Stream(language), model)
 
     def prompts(name, half=0):
-        rows = metric._sets[name]
+        rows = metric._finder.sets[name]
         for tokens, last, task, answer, _, query in zip(*rows.values(), strict=True):
-            if metric._halves[0, query] == half:
+            if metric._finder.halves[0, query] == half:
                 yield tokens[None, : last + 1], task, answer
 
     @torch.no_grad()
