@@ -69,7 +69,7 @@ def draw_prompts(
                 "bare": places,
                 "few_shot": places,
             }
-            for name, place in ((name, int(place)) for name in asked for place in asked[name]):
+            for name, place in [(kind, int(each)) for kind in asked for each in asked[kind]]:
                 pair, size = int(half[place]), 0 if name == "bare" else shots
                 shown = rng.choice(examples[examples != pair], size, replace=False)
                 answers = rng.permutation(shown) if name == "shuffled" else shown

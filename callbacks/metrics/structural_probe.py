@@ -194,10 +194,8 @@ class StructuralProbe(Metric):
         """
         probes, predicted = len(predicted), np.concatenate(predicted.swapaxes(0, 1))
         words = np.array([len(sentence) for sentence in part])
-        spearman, edges = (
-            np.zeros((len(part), len(predicted))),
-            np.zeros((2, len(part), len(predicted), 2)),
-        )
+        spearman = np.zeros((len(part), len(predicted)))
+        edges = np.zeros((2, *spearman.shape, 2))
         for length in np.unique(words):
             rows = np.flatnonzero(words == length).tolist()
             tables = predicted[:, rows, :length, :length]

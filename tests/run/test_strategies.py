@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 import torch
 
+import emergence
 from emergence.callbacks import Metric
 from emergence.core.exports import import_all
 from emergence.lightning_modules import load_model
+from emergence.onsets import ERROR, NULL, timed_scores
 from emergence.run.folder import RunFolder
 from tests.runs import TINY, Job, assert_close, fit, needs_deepspeed
 
@@ -117,6 +119,16 @@ def case_config(metric):
         "metrics": {"metric": {"class_path": metric, "init_args": case["metric"]}},
         "trainer": {"max_steps": 1, "accelerator": "cpu"},
     }
+
+
+@pytest.mark.parametrize("metric", shipped_metrics())
+def test_every_timed_score_has_a_null_and_a_standard_error(tmp_path, metric):
+    config = case_config(metric) | {"analysis": {"figures": False}}
+    (tmp_path / "case.yaml").write_text(json.dumps(config))
+    folder = RunFolder(emergence.fit(tmp_path / "case.yaml", run_dir=tmp_path / "run"))
+    curves = folder.table.curves()
+    for score in set(timed_scores(folder.onset_rules())) & curves.keys():
+        assert curves[score].keys() == curves[score + NULL].keys() == curves[score + ERROR].keys()
 
 
 def metrics_and_strategies():
