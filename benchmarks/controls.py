@@ -44,8 +44,10 @@ def sweep(name: str, folder: Path) -> None:
 
 
 def control_runs(home: Path, config: str) -> list[Run]:
-    """The runs of one control's config, by seed. Each one's name is its folder."""
-    cells = read_sweep("controls", []).cells
+    """Train and read the runs of one control's config, by seed. Each one's name is its folder."""
+    name = f"controls/{config.removesuffix('_without')}"
+    sweep(name, home)
+    cells = read_sweep(name, []).cells
     paths = [home / cell.name for cell in cells if cell.arguments[0].endswith(f"/{config}.yaml")]
     return [read_run(RunFolder(path), str(path), None) for path in paths]
 
@@ -64,7 +66,6 @@ def span(values: list[float], style: str) -> str:
 
 def onsets(home: Path) -> Iterator[Row]:
     """Each headline emerges in every run with its mechanism, and is measured but absent without."""
-    sweep("controls", home / "controls")
     yield ["config", "emerged", "onset (step)", "last score less null", "highest"], True
     for name, score in HEADLINES.items():
         for config, expected in ((name, True), (f"{name}_without", False)):
@@ -79,7 +80,6 @@ def onsets(home: Path) -> Iterator[Row]:
 
 def errors(home: Path) -> Iterator[Row]:
     """In mid-rise, the error of score less null is 0.7 to 1.4 times its spread over redraws."""
-    sweep("controls", home / "controls")
     yield ["score", "step", "score less null", "spread", "mean error", "ratio"], True
     for name, score in HEADLINES.items():
         run, (metric, _, scalar) = control_runs(home / "controls", name)[0], score.partition("/")

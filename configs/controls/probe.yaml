@@ -1,5 +1,5 @@
 # A probe finds the long edges of the dependency tree, because clauses nest. Its twin is
-# probe_without. About 80 seconds on one core.
+# probe_without. About two minutes on one core.
 data:
   language:
     class_path: RecursiveDocuments
@@ -32,4 +32,4 @@ metrics:
 analysis:
   figures: false
 trainer:
-  max_steps: 1600
+  max_steps: 2600

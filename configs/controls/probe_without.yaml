@@ -1,5 +1,5 @@
 # The twin of probe: the model trains on text with the same bigrams and no trees, and is probed on
-# the same sentences. About 80 seconds on one core.
+# the same sentences. About two minutes on one core.
 data:
   language:
     class_path: RecursiveDocuments
@@ -33,4 +33,4 @@ metrics:
 analysis:
   figures: false
 trainer:
-  max_steps: 1600
+  max_steps: 2600
