@@ -71,7 +71,8 @@ def test_a_head_that_passes_the_published_level_and_copies_nothing_has_no_onset(
     tmp_path, config, overrides
 ):
     values, onsets = trained(tmp_path / "run", config, overrides, "induction/prefix_matching")
-    assert (values.value > 0.1).sum() >= 3
+    assert values.value.max() > 0.12
+    assert (values.value - values.null).max() < 0.03
     assert onsets.status["induction/prefix_matching"].startswith("not by step")
 
 
