@@ -4,5 +4,4 @@ base: quick
 set:
   metrics.validation: null
   analysis: {every: 5, figures: false}
-  stop.after: induction/prefix_matching
 seeds: [101, 102, 103, 104, 105]
