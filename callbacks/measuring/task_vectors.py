@@ -18,6 +18,10 @@ from emergence.datamodules.task_prompts import TaskPrompts
 from emergence.lightning_modules.model import Model
 from emergence.lightning_modules.sites import Address, Edit
 
+SPLITS = 4
+"""How many splits a score is averaged over. Now and then, one split alone halves the score."""
+
+FITS = SPLITS * (1 + REFITS)
 LABELS = ("task", "answer", "pair", "query")
 
 
@@ -86,8 +90,9 @@ def draw_prompts(
 class VectorFinder:
     """Finds a model's function vectors on fixed prompts.
 
-    The first fit is the measurement. Each refit splits the inputs anew and weights the prompts at
-    random (the Bayesian bootstrap), with no further pass over the long prompts.
+    Each fit splits the inputs anew, with no further pass over the long prompts. The first `SPLITS`
+    fits are the measurement. Each later group of as many is a refit, which weights the prompts at
+    random (the Bayesian bootstrap).
 
     Args:
         stream: Seeds the splits.
@@ -110,14 +115,15 @@ class VectorFinder:
     ) -> None:
         self.sets, self._tasks, self._chunk = sets, len(counts), chunk
         tasks, pairs = sets["bare"]["task"], sets["bare"]["pair"]
-        self.halves = torch.zeros(1 + REFITS, len(tasks), dtype=torch.long)
-        for fit, (task, count) in product(range(1 + REFITS), enumerate(counts)):
+        self.halves = torch.zeros(FITS, len(tasks), dtype=torch.long)
+        for fit, (task, count) in product(range(FITS), enumerate(counts)):
             second = torch.as_tensor(_order(stream, count, fit).argsort() >= count // 2).long()
             self.halves[fit, tasks == task] = second[pairs[tasks == task]]
         self._weights = {}  # Each is [prompt, fit, half].
         for name in ("clean", "shuffled"):
             members = functional.one_hot(self.halves[:, sets[name]["query"]], 2).float()
-            members[1:] *= torch.as_tensor(rng.exponential(size=(REFITS, members.shape[1], 1)))
+            weights = rng.exponential(size=(REFITS, members.shape[1], 1))
+            members[SPLITS:] *= torch.as_tensor(weights.repeat(SPLITS, 0))
             self._weights[name] = members.permute(1, 0, 2)
 
     def _chunks(self, name: str, model: Model) -> Iterator[tuple[Prompts, Rows, slice]]:
@@ -130,10 +136,10 @@ class VectorFinder:
     def find(self, model: Model, heads: int) -> list[TaskVectors]:
         """For each fit, sum this many heads into each task's vector, and choose the layer."""
         means = self._mean_outputs(model)
-        effects = self._indirect_effects(model, means[:, 0])
+        effects = self._indirect_effects(model, means[:, 0].mean(1))
         ranks = effects.flatten(2).argsort(descending=True, stable=True).argsort()
         chosen = (ranks < heads).view_as(effects)
-        vectors = means.new_zeros(1 + REFITS, 2, self._tasks, model.width)
+        vectors = means.new_zeros(FITS, 2, self._tasks, model.width)
         for layer in range(model.layers):
             kept = means[..., layer, :, :] * chosen[:, :, layer, :, None]
             vectors += torch.einsum("tfshd,hdw->fstw", kept, model.output_projection(layer))
@@ -147,7 +153,7 @@ class VectorFinder:
         """The mean `z` at the last position, [task, fit, half, layer, head, head width]."""
         weights, tasks = self._weights["clean"].to(model.device), self.sets["clean"]["task"]
         shape = (model.layers, *model.output_projection(0).shape[:2])
-        total = weights.new_zeros(self._tasks, 1 + REFITS, 2, *shape)
+        total = weights.new_zeros(self._tasks, FITS, 2, *shape)
         for prompts, rows, part in self._chunks("clean", model):
             trace = model.run(prompts.tokens, read="z", logits=False)
             last = torch.stack([prompts.at_last(trace["z", n]) for n in range(model.layers)], 1)
@@ -161,16 +167,17 @@ class VectorFinder:
         """Each head's average indirect effect, [fit, half, layer, head].
 
         It is the increase in P(answer) on shuffled prompts when the head's output is replaced by
-        its mean for the task. `means` is [task, half, layer, head, head width].
+        its mean for the task, [task, layer, head, head width]. That mean is over both halves. One
+        half's own mean would favour the heads that tell the halves apart, in a way that no refit
+        could repeat.
         """
         weights = self._weights["shuffled"].to(model.device)
-        halves = self.halves[0].to(model.device)
         effects = weights.new_zeros(len(weights), model.layers, model.heads)
         heads = torch.eye(model.heads, dtype=torch.bool, device=model.device)[..., None]
         for prompts, rows, part in self._chunks("shuffled", model):
             logits, clean = prompts.run(model, ["resid_pre"])
             before = _probability(logits, rows["answer"])
-            own = means[rows["task"], halves[rows["query"]]]
+            own = means[rows["task"]]
             for layer, head in np.ndindex(model.layers, model.heads):
                 write: dict[Address, Edit] = {
                     ("resid_pre", layer): clean["resid_pre", layer],

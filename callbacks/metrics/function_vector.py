@@ -1,6 +1,7 @@
 """Function vectors, after Todd et al. (arXiv 2310.15213)."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,7 +13,9 @@ from torch.nn import functional
 from emergence.callbacks.measuring.figures import heat_maps, lines
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import Prompts, hits, require_next_token
+from emergence.callbacks.measuring.standard_errors import REFITS
 from emergence.callbacks.measuring.task_vectors import (
+    SPLITS,
     TaskVectors,
     VectorFinder,
     draw_prompts,
@@ -25,6 +28,8 @@ from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages
 
 logger = logging.getLogger(__name__)
+
+CONTROLS = ("random", "other_task")
 
 NULL_DRAWS = 7
 """Each null is a mean over this many vectors, or over all other tasks if those are fewer."""
@@ -39,9 +44,9 @@ class FunctionVector(Metric):
 
     `score` is the zero-shot accuracy with the vector added, minus the accuracy without it. Each
     task's inputs are split in two, and each half is scored with the heads, the vector and the layer
-    that were chosen on the other. The null is the highest of 0, `other_task` (another task's
-    vector) and `random` (a random vector of the same norm). `layer` and the arrays are those that
-    were chosen on the first half.
+    that were chosen on the other. The score is a mean over four such splits. The null is the
+    highest of 0, `other_task` (another task's vector) and `random` (a random vector of the same
+    norm). `layer`, and the arrays of heads and vectors, are those of the first split's first half.
 
     Args:
         shots: Examples in a prompt.
@@ -111,7 +116,7 @@ class FunctionVector(Metric):
         return self._finder.find(model, heads)
 
     def measure(self, model: Model, inputs: Rows, fits: list[TaskVectors]) -> Rows:
-        """`gains` is [batch, fit, vector]: the task's own, the random ones, then other tasks'."""
+        """Each gain is a mean over the splits. `score` also has the refits, on its second axis."""
         prompts = Prompts(inputs["tokens"], inputs["last"])
         few_shot = Prompts(inputs["few_shot_tokens"], inputs["few_shot_last"])
         task, answer = inputs["task"], inputs["answer"]
@@ -125,27 +130,30 @@ class FunctionVector(Metric):
             right = steered(model, prompts, answer, layers, vectors)[..., 0]
             return right - rows["zero_shot_accuracy"][:, None]
 
-        gains = []
-        for fit in fits:
+        gains: dict[str, list[Tensor]] = defaultdict(list)
+        for number, fit in enumerate(fits):
             other_half = 1 - fit.halves[inputs["query"], None]
-            own = fit.vectors[other_half, task[:, None]]
-            random = self._directions.to(model.device)[task] * own.norm(dim=-1, keepdim=True)
-            others = fit.vectors[other_half, task[:, None] - shifts]
-            gains.append(gain(fit.layers[other_half], torch.cat([own, random, others], 1)))
-            if fit is fits[0]:
-                rows["by_layer"] = gain(torch.arange(model.layers, device=model.device)[None], own)
-        return rows | {"gains": torch.stack(gains, 1)}
+            own, layers = fit.vectors[other_half, task[:, None]], fit.layers[other_half]
+            gains["score"].append(gain(layers, own)[:, 0])
+            if number < SPLITS:
+                random = self._directions.to(model.device)[task] * own.norm(dim=-1, keepdim=True)
+                gains["random"].append(gain(layers, random).mean(1))
+                if len(shifts):
+                    others = fit.vectors[other_half, task[:, None] - shifts]
+                    gains["other_task"].append(gain(layers, others).mean(1))
+                every_layer = torch.arange(model.layers, device=model.device)[None]
+                gains["by_layer"].append(gain(every_layer, own))
+        for name, values in gains.items():
+            rows[name] = torch.stack(values, 1).unflatten(1, (-1, SPLITS)).mean(2)
+        return rows
 
     def summarize_scalars(
-        self, rows: Mapping[str, Tensor], fits: list[TaskVectors], fit: int = 0
+        self, rows: Mapping[str, Tensor], fits: list[TaskVectors], refit: int = 0
     ) -> Summary:
-        gains = rows["gains"][:, fit].double().numpy().mean(0)
-        own, random, others = np.split(gains, [1, 1 + NULL_DRAWS])
-        controls = {"random": random.mean()}
-        if len(others):
-            controls["other_task"] = others.mean()
-        summary = Summary({"score": own[0], **controls}, {"score": max(0.0, *controls.values())})
-        if fit == 0:
+        controls = {name: float(rows[name].double().mean()) for name in CONTROLS if name in rows}
+        score = float(rows["score"][:, refit].double().mean())
+        summary = Summary({"score": score, **controls}, {"score": max(0.0, *controls.values())})
+        if refit == 0:
             for name in ("zero_shot_accuracy", "few_shot_accuracy"):
                 summary.scalars[name] = float(rows[name].double().mean())
             summary.nulls["few_shot_accuracy"] = summary.scalars["zero_shot_accuracy"]
@@ -153,10 +161,10 @@ class FunctionVector(Metric):
 
     def summarize(self, rows: Rows, fits: list[TaskVectors]) -> Summary:
         summary, fitted = self.summarize_scalars(rows, fits), fits[0]
-        summary.refits = [self.summarize_scalars(rows, fits, fit) for fit in range(1, len(fits))]
-        summary.coverage = len(rows["gains"]) / self._pairs
+        summary.refits = [self.summarize_scalars(rows, fits, 1 + n) for n in range(REFITS)]
+        summary.coverage = len(rows["score"]) / self._pairs
         summary.scalars["layer"] = int(fitted.layers[0])
-        by_layer = rows["by_layer"].double().mean(0).numpy()
+        by_layer = rows["by_layer"][:, 0].double().mean(0).numpy()
         effects = fitted.effects[0].cpu().numpy()
         curves = {"task's vector": by_layer, "null": np.full_like(by_layer, summary.nulls["score"])}
         summary.arrays = {

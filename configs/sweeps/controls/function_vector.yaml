@@ -1,4 +1,4 @@
 # The recipe was not tuned on these seeds. After any change to it, take five new ones.
 grid:
   config: [controls/function_vector, controls/function_vector_without]
-seeds: [101, 102, 103, 104, 105]
+seeds: [201, 202, 203, 204, 205]

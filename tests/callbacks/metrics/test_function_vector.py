@@ -1,4 +1,5 @@
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -65,7 +66,7 @@ def test_a_zero_vector_scores_zero():
 
 
 @pytest.mark.parametrize("words", [16, 40])
-def test_the_scored_inputs_take_no_part_in_choosing(words):
+def test_each_half_has_prompts_of_its_own(words):
     language = Recorded(words=words, tasks=2)
     stream = Stream(language)
     metric = replace(METRIC, prompts=20)
@@ -87,10 +88,10 @@ def test_results_equal_a_plain_computation_with_hooks_one_prompt_at_a_time():
     metric, model = FunctionVector(prompts=5, shuffled_prompts=3, heads=2, chunk=4), random_model()
     summary = evaluate(metric, Stream(language), model)
 
-    def prompts(name, half=0):
+    def prompts(name, half=0, split=0):
         rows = metric._finder.sets[name]
         for tokens, last, task, answer, _, query in zip(*rows.values(), strict=True):
-            if metric._finder.halves[0, query] == half:
+            if metric._finder.halves[split, query] == half:
                 yield tokens[None, : last + 1], task, answer
 
     @torch.no_grad()
@@ -99,33 +100,33 @@ def test_results_equal_a_plain_computation_with_hooks_one_prompt_at_a_time():
             return model(tokens)[0, -1].softmax(-1)
 
     outs = [block.attention.out for block in model.blocks]
-    means, effects = torch.zeros(2, 2, 16), np.zeros((2, 2))
-    for layer, out in enumerate(outs):
-        for tokens, task, _ in prompts("clean"):
+    means, effects = torch.zeros(2, 2, 2, 16), np.zeros((2, 2))
+    for half, (layer, out) in product((0, 1), enumerate(outs)):
+        for tokens, task, _ in prompts("clean", half):
             seen = []
             run(tokens, out.register_forward_pre_hook(lambda _, z, seen=seen: seen.append(z[0])))
-            means[task, layer] += seen[0][0, -1] / 5
+            means[half, task, layer] += seen[0][0, -1] / 5
     vectors = torch.zeros(2, 16)
     for layer, head in np.ndindex(2, 2):
         columns = slice(8 * head, 8 * head + 8)
         for tokens, task, answer in prompts("shuffled"):
 
-            def patch(_, z, columns=columns, mean=means[task, layer]):
-                z[0][0, -1, columns] = mean[columns]
+            def patch(_, z, columns=columns, mean=means[:, task, layer]):
+                z[0][0, -1, columns] = mean.mean(0)[columns]
 
             patched = run(tokens, outs[layer].register_forward_pre_hook(patch))
             effects[layer, head] += (patched - run(tokens, torch.no_grad()))[answer] / 6
     np.testing.assert_allclose(summary.arrays["indirect_effect"], effects, atol=1e-7)
     for layer, head in zip(*np.divmod(np.argsort(-effects.ravel())[:2], 2), strict=True):
         columns = slice(8 * head, 8 * head + 8)
-        vectors += means[:, layer, columns] @ outs[layer].weight[:, columns].T.detach()
+        vectors += means[0, :, layer, columns] @ outs[layer].weight[:, columns].T.detach()
     np.testing.assert_allclose(summary.arrays["vectors"], vectors, atol=1e-6)
 
     # Each half is scored with the vector and the layer of the other.
-    fitted, gains = metric.fit(model.requires_grad_(False))[0], []
-    for half in (0, 1):
+    fits, gains = metric.fit(model.requires_grad_(False)), []
+    for half, (split, fitted) in product((0, 1), enumerate(fits[:4])):
         block = model.blocks[fitted.layers[1 - half]]
-        for tokens, task, answer in prompts("bare", half):
+        for tokens, task, answer in prompts("bare", half, split):
 
             def steer(_, __, residual, vector=fitted.vectors[1 - half, task]):
                 residual[0, -1] += vector
@@ -135,7 +136,7 @@ def test_results_equal_a_plain_computation_with_hooks_one_prompt_at_a_time():
                 run(tokens, torch.no_grad()),
             )
             gains.append(int(steered.argmax() == answer) - int(plain.argmax() == answer))
-    assert len(gains) == 32
+    assert len(gains) == 4 * 32
     assert summary.scalars["score"] == pytest.approx(np.mean(gains))
 
 
