@@ -1,4 +1,4 @@
-# The same grammar as syntax/recursive, under a masked model. About a minute.
+# A grammar whose trees vary in shape, under a masked model. About three minutes.
 data:
   language:
     class_path: RecursiveDocuments

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -34,7 +35,8 @@ def centred(vectors: Tensor, present: Tensor) -> Tensor:
 
 def squared_distances(vectors: Tensor, maps: Tensor) -> Tensor:
     """‖B(h_i - h_j)‖² as [probe, fit, sentence, word, word], for B [probe, fit, width, rank]."""
-    points = (vectors.flatten(1, 2)[:, None] @ maps).unflatten(2, vectors.shape[1:3])
+    # Unlike a broadcast product, einsum makes no copy of the vectors for each fit.
+    points = torch.einsum("pswd,pfdr->pfswr", vectors, maps)
     products = points @ points.transpose(-1, -2)
     norms = products.diagonal(dim1=-1, dim2=-2)
     return norms[..., None] + norms[..., None, :] - 2 * products
@@ -58,8 +60,9 @@ def fit_maps(batches: Sequence[ProbeBatch], rank: int, steps: int, refits: int) 
     high-variance directions would otherwise hide the others, and the score would be low only
     because the fit had too few steps.
     """
-    whitening = _whitening(batches)[:, None]
-    probes, width = len(whitening), whitening.shape[-1]
+    whitening = _whitening(batches)
+    whitened = partial(torch.einsum, "pvw,pfwr->pfvr", whitening)
+    probes, width, _ = whitening.shape
     rank, generator = min(rank, width), torch.Generator().manual_seed(0)
     size = (width * rank) ** -0.5
     start = torch.randn(width, rank, generator=generator) * size
@@ -74,10 +77,10 @@ def fit_maps(batches: Sequence[ProbeBatch], rank: int, steps: int, refits: int) 
         for step, index in enumerate(order[:steps].tolist()):
             optimizer.param_groups[0]["lr"] = RATE * size * (1 - step / steps)
             optimizer.zero_grad()
-            losses = sentence_losses(batches[index], whitening @ weights)
+            losses = sentence_losses(batches[index], whitened(weights))
             (losses * emphases[index]).sum().backward()
             optimizer.step()
-    return whitening @ weights.detach()
+    return whitened(weights.detach())
 
 
 def _whitening(batches: Sequence[ProbeBatch]) -> Tensor:
