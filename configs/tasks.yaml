@@ -1,5 +1,5 @@
 # A model learns to tell eight tasks apart in context, and carries the task in a function vector.
-# It trains as controls/function_vector does. About 80 seconds.
+# It trains as controls/function_vector does. About 100 seconds.
 data:
   language:
     class_path: Tasks
