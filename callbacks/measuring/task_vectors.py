@@ -21,6 +21,9 @@ from emergence.lightning_modules.sites import Address, Edit
 SPLITS = 4
 """How many splits a score is averaged over. Now and then, one split alone halves the score."""
 
+CANDIDATES = 3
+"""A refit chooses among this many of the measurement's best layers, since each costs a pass."""
+
 FITS = SPLITS * (1 + REFITS)
 LABELS = ("task", "answer", "pair", "query")
 
@@ -143,11 +146,20 @@ class VectorFinder:
         for layer in range(model.layers):
             kept = means[..., layer, :, :] * chosen[:, :, layer, :, None]
             vectors += torch.einsum("tfshd,hdw->fstw", kept, model.output_projection(layer))
-        fits = zip(self.halves.to(model.device), vectors, effects, chosen, strict=True)
-        return [
-            TaskVectors(halves, own, self._best_layers(model, halves, own), *rest)
-            for halves, own, *rest in fits
-        ]
+        fits, layers = [], torch.arange(model.layers, device=model.device)
+        measured = vectors.new_zeros(model.layers)
+        for number, halves in enumerate(self.halves.to(model.device)):
+            if number == SPLITS:
+                layers = measured.argsort(descending=True, stable=True)[:CANDIDATES].sort().values
+            totals = self._judge_layers(model, halves, vectors[number], layers)
+            if number < SPLITS:
+                measured += totals.sum((0, 2))
+            # Choose the layer with the most correct answers, breaking ties by their probability.
+            best = [max(range(len(layers)), key=half.__getitem__) for half in totals.tolist()]
+            fits.append(
+                TaskVectors(halves, vectors[number], layers[best], effects[number], chosen[number])
+            )
+        return fits
 
     def _mean_outputs(self, model: Model) -> Tensor:
         """The mean `z` at the last position, [task, fit, half, layer, head, head width]."""
@@ -187,17 +199,17 @@ class VectorFinder:
                 effects[part, layer, head] = _probability(logits, rows["answer"]) - before
         return torch.einsum("bfs,blh->fslh", weights / weights.sum(0).clamp(min=1e-9), effects)
 
-    def _best_layers(self, model: Model, halves: Tensor, vectors: Tensor) -> Tensor:
-        """Each half's layer with the most correct answers, breaking ties by their probability."""
-        totals = vectors.new_zeros(2, model.layers, 2)
-        layers = torch.arange(model.layers, device=model.device)[None]
+    def _judge_layers(
+        self, model: Model, halves: Tensor, vectors: Tensor, layers: Tensor
+    ) -> Tensor:
+        """Sum each half's correct answers and their probabilities, [half, layer, 2]."""
+        totals = vectors.new_zeros(2, len(layers), 2)
         for prompts, rows, part in self._chunks("bare", model):
             own = vectors[halves[part], rows["task"], None]
             members = functional.one_hot(halves[part], 2).float()
-            judged = steered(model, prompts, rows["answer"], layers, own)
+            judged = steered(model, prompts, rows["answer"], layers[None], own)
             totals += torch.einsum("bs,blj->slj", members, judged)
-        best = [max(range(model.layers), key=half.__getitem__) for half in totals.tolist()]
-        return torch.tensor(best, device=model.device)
+        return totals
 
 
 def steered(

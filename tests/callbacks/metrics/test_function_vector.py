@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from emergence.callbacks import FunctionVector, evaluate
+from emergence.callbacks.measuring import task_vectors
 from emergence.datamodules import Documents, Stream, Tasks
 from emergence.errors import UserError
 from emergence.lightning_modules import Transformer
@@ -166,3 +167,12 @@ def test_what_cannot_be_scored_is_refused(language, settings, cause):
     stream = Stream(language)
     with pytest.raises(UserError, match=cause):
         FunctionVector(**settings).check(stream, Transformer(stream.shape))
+
+
+def test_limiting_the_refits_layers_leaves_the_score_of_a_deep_model_as_it_is(monkeypatch):
+    model = random_model(layers=6)
+    limited = evaluate(metric := replace(METRIC), STREAM, model)
+    refits = metric.fit(model.requires_grad_(False))[task_vectors.SPLITS :]
+    assert len({int(layer) for fit in refits for layer in fit.layers}) <= 3
+    monkeypatch.setattr(task_vectors, "CANDIDATES", 6)
+    assert evaluate(metric, STREAM, model).scalars == limited.scalars

@@ -51,7 +51,7 @@ def test_a_model_that_writes_each_words_ancestors_gives_the_gold_trees():
     summary = read("ancestors")
     assert min(summary.scalars["uuas"], summary.scalars["long_edges"]) > 0.98
     assert summary.nulls["long_edges"] < 0.5
-    assert summary.scalars["margin"] == summary.scalars["uuas"] - summary.nulls["uuas"] > 0.3
+    assert summary.scalars["margin"] == summary.scalars["uuas"] - summary.nulls["uuas"] > 2 * MARGIN
 
 
 @pytest.mark.parametrize("mechanism", ["neighbours", "counter"])
