@@ -5,10 +5,15 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from emergence.core import signals
 from emergence.errors import require, require_at_least
 from emergence.sweeping.processes import Sharing
+
+if TYPE_CHECKING:
+    from emergence.sweeping.cells import Sweep
+    from emergence.sweeping.folder import SweepFolder
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -25,7 +30,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     only = parser.add_mutually_exclusive_group().add_argument
     only("--dry_run", action="store_true", help="check and list the runs, and start none")
     only("--status", action="store_true", help="show each run's state, and each failure's log")
-    add("--seeds", type=int, metavar="N", help="use seeds 0 to N - 1, not the file's")
+    only("--report", action="store_true", help="end by writing the report")
+    add("--seeds", type=int, metavar="N", help="use seeds 0 to N - 1, and add none")
     add("--jobs", type=int, metavar="N", help="runs at once; by default, what cores or GPUs hold")
     add("--threads", type=int, default=1, metavar="N", help="CPU threads for each run (1)")
     add("--runs_per_gpu", type=int, default=1, metavar="N", help="runs that share a GPU (1)")
@@ -67,6 +73,7 @@ def _sharing(options: argparse.Namespace) -> Sharing:
 
 
 def _run(options: argparse.Namespace, overrides: list[str], arguments: list[str]) -> int:
+    from emergence.commands import report
     from emergence.sweeping import array
     from emergence.sweeping.cells import read_sweep
     from emergence.sweeping.folder import SweepFolder
@@ -76,19 +83,51 @@ def _run(options: argparse.Namespace, overrides: list[str], arguments: list[str]
     sweep = read_sweep(options.file, overrides, options.seeds)
     folder = SweepFolder(options.run_dir or Path("runs", sweep.name))
     folder.check()
+    sweep, verdicts = _with_needed_seeds(sweep, folder)
     if options.status:
         print(status_table(states(sweep.cells, folder), folder.manifest().cells, folder))
+        print(*verdicts, sep="\n", end="\n" if verdicts else "")
         return 0
+    script, extra = [options.submit, *arguments], shlex.split(options.sbatch)
 
     def submit(work: list, at_once: int) -> dict[str, str]:
-        script, extra = [options.submit, *arguments], shlex.split(options.sbatch)
         return array.submit(work, folder, at_once, extra, script, options.throttle)
 
-    sharing = _sharing(options)
-    failures = launch(sweep, folder, sharing, options.dry_run, submit if options.submit else None)
-    if not (options.dry_run or signals.received()):
+    sharing, through = _sharing(options), submit if options.submit else None
+    while True:
+        failures = launch(sweep, folder, sharing, options.dry_run, through)
+        if options.dry_run or signals.received():
+            return failures
+        longer, verdicts = _with_needed_seeds(sweep, folder)
+        print(*verdicts, sep="\n", end="\n" if verdicts else "", flush=True)
+        if failures or longer.cells == sweep.cells:
+            break
+        sweep = longer
+    ended = set(states(sweep.cells, folder).values()) == {"done"}
+    if options.submit and not ended and (options.report or sweep.further):
+        array.submit_sequel(folder, extra, script)
+    if options.report and ended:
+        print()
+        report.main([str(folder.path)])
+    else:
         print(f"\nemergence report {shlex.quote(str(folder.path))}")
     return failures
+
+
+def _with_needed_seeds(sweep: "Sweep", folder: "SweepFolder") -> tuple["Sweep", list[str]]:
+    """Add the runs that the comparisons' next looks need. Also say where each comparison stands."""
+    if not sweep.study.comparisons:
+        return sweep, []
+    from emergence.reporting.verdicts import judge
+    from emergence.run.reading import read_run
+    from emergence.sweeping.status import states
+
+    every, folders = sweep.cells + sweep.further, folder.manifest().folders()
+    done = [name for name, state in states(every, folder).items() if state == "done"]
+    runs = {name: read_run(folder.run(folders[name]), name, sweep.study.scores) for name in done}
+    verdicts = [judge(name, each, runs) for name, each in sweep.study.comparisons.items()]
+    needed = {cell for each in verdicts for cell in each.needed_cells}
+    return sweep.including(needed), list(map(str, verdicts))
 
 
 def _run_task(options: argparse.Namespace) -> int:

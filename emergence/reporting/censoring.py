@@ -9,6 +9,22 @@ def censored_at(onset: Onset) -> int:
     return onset.between[0] if onset.between else onset.last_step
 
 
+def trusted_until(runs: list[Run], name: str) -> list[int | None]:
+    """The step at which each run is censored in an estimate; None if its onset was confirmed.
+
+    An unconfirmed run is censored just before its own crossing, so that when it is censored depends
+    on its onset. That alone would move every interval late. If there is such a run, no censored run
+    is therefore trusted beyond the last step at which it could confirm an onset.
+    """
+    cautious = any(run.onsets[name].unconfirmed for run in runs)
+
+    def until(run: Run, onset: Onset) -> int:
+        step = censored_at(onset)
+        return min(step, last_confirmable(run, onset)) if cautious else step
+
+    return [until(run, run.onsets[name]) if run.onsets[name].step is None else None for run in runs]
+
+
 def last_confirmable(run: Run, onset: Onset) -> int:
     """The last evaluated step by which a crossing would have left the run time to confirm it."""
     rules = (rule for rule in run.rules if isinstance(rule, Mechanism) and rule.score == onset.name)

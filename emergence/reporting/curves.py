@@ -134,6 +134,41 @@ def score_chart(found: Found, score: str) -> Iterator[Chart]:
     yield Chart(figure, Sheet(f"curve-{score}", score, caption, _rows(bands)))
 
 
+def headline_charts(found: Found, scores: Mapping[str, str]) -> Iterator[Chart]:
+    """Plot these scores, by their titles: once with a panel for each, and once on one axis."""
+    conditions = list(found)[:MOST_BANDS]
+    by_title = {
+        title: bands
+        for title, score in scores.items()
+        if (bands := [b for c in conditions if (b := Band.of(found, c, score)).table[:, 0].any()])
+    }
+    if not by_title:
+        return
+    colours = dict(zip(conditions, charts.colours(len(conditions)), strict=True))
+    titles = list(by_title)[:MOST_PANELS]
+    figure, grid = charts.panels(titles, shared=False)
+    handles = {}
+    for title, axes in zip(titles, grid, strict=True):
+        for band in by_title[title]:
+            handles[band.condition.label] = band.draw(axes, colours[band.condition], null=True)
+        _label_axes(axes, charts.wrapped(scores[title], 36))
+    charts.legend(figure, handles)
+    caption = f"{BAND_CAPTION} Dashed lines are the nulls.{charts.cut_short(len(by_title))}"
+    rows = _rows([band for bands in by_title.values() for band in bands])
+    yield Chart(figure, Sheet("headline", "The headline scores", caption, rows))
+    leads = {
+        each: [
+            replace(band, label=title)
+            for title, score in scores.items()
+            if (band := Band.of(found, each, score, subtract_null=True)).table[:, 0].any()
+        ]
+        for each in found
+    }
+    title, caption = "The headline scores on one axis", "A score with no null is left out."
+    for chart in _panels(leads, "headline-one-axis", title, "score minus its null", caption):
+        yield _fitted_to(chart, 1.0)
+
+
 def mechanisms_chart(found: Found) -> Iterator[Chart]:
     """Plot all mechanisms on one axis, each with its margin, in a panel for each condition."""
     bands: dict[Condition, list[Band]] = defaultdict(list)
@@ -154,12 +189,8 @@ def mechanisms_chart(found: Found) -> Iterator[Chart]:
         for each, axes in zip(bands, chart.figure.axes, strict=False):
             for level in levels[each]:
                 axes.axhline(level, color="0.6", lw=0.8, zorder=0)
-        # An unbounded score must not flatten the others against their margins.
         linear = max([1.0, *(abs(level) for own in levels.values() for level in own)])
-        if max(map(abs, chart.figure.axes[0].get_ylim())) > 2 * linear:
-            _compress_beyond(chart.figure.axes[0], linear)
-            caption = f"{chart.sheet.caption} The scale is logarithmic beyond ±{linear:g}."
-            chart = replace(chart, sheet=replace(chart.sheet, caption=caption))
+        chart = _fitted_to(chart, linear)
         rows = [
             row | {"margin": None, "threshold": None} | _level_column(each.rules_of(band.score))
             for each, own in bands.items()
@@ -167,6 +198,15 @@ def mechanisms_chart(found: Found) -> Iterator[Chart]:
             for row in band.rows()
         ]
         yield replace(chart, sheet=replace(chart.sheet, rows=rows))
+
+
+def _fitted_to(chart: Chart, linear: float) -> Chart:
+    """Keep a score that goes far beyond ±`linear` from flattening the others."""
+    if max(map(abs, chart.figure.axes[0].get_ylim())) <= 2 * linear:
+        return chart
+    _compress_beyond(chart.figure.axes[0], linear)
+    caption = f"{chart.sheet.caption} The scale is logarithmic beyond ±{linear:g}."
+    return replace(chart, sheet=replace(chart.sheet, caption=caption))
 
 
 def _compress_beyond(axes: Axes, linear: float) -> None:

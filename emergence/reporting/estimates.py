@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import betaincinv
 
 from emergence.onsets import Onset
-from emergence.reporting.censoring import censored_at, last_confirmable
+from emergence.reporting.censoring import censored_at, trusted_until
+from emergence.reporting.confidence import CONFIDENCE, tails
 from emergence.reporting.ranges import Bounds
-from emergence.reporting.runs import Condition, counted, first_step
+from emergence.reporting.runs import Condition, Run, counted, first_step
 from emergence.reporting.splits import Split, onset_split
 from emergence.reporting.survival import Posterior, posterior
 
@@ -32,11 +33,12 @@ def log_bounds(onsets: list[Onset]) -> tuple[np.ndarray, np.ndarray]:
     return np.where(unbounded, -np.inf, lows), highs
 
 
-def share_interval(count: int, total: int) -> tuple[float, float]:
-    """The exact 95% interval of a binomial proportion, by Clopper and Pearson."""
+def share_interval(count: int, total: int, confidence: float = CONFIDENCE) -> tuple[float, float]:
+    """The exact interval of a binomial proportion, by Clopper and Pearson."""
     # scipy.stats.binomtest gives the same, but importing it would slow every report.
-    low = betaincinv(count, total - count + 1, 0.025) if count else 0
-    high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
+    lower, upper = tails(confidence)
+    low = betaincinv(count, total - count + 1, lower) if count else 0
+    high = betaincinv(count + 1, total - count, upper) if count < total else 1
     return float(low), float(high)
 
 
@@ -71,6 +73,11 @@ class Emergence:
         return {run: onset for run, onset in self.onsets.items() if not onset.fault}
 
     @cached_property
+    def runs(self) -> list[Run]:
+        """The runs of the sound onsets."""
+        return [run for run in self.condition.runs if run.name in self.sound]
+
+    @cached_property
     def found(self) -> list[Onset]:
         """The sound onsets that were confirmed, including those that faded later."""
         return [onset for onset in self.sound.values() if onset.step is not None]
@@ -97,19 +104,11 @@ class Emergence:
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The bounds on the log of each sound onset from which estimates are made.
-
-        An unconfirmed run is censored just before its own crossing, so that when it is censored
-        depends on its onset. That alone would move every interval late. If there is such a run, no
-        censored run is therefore trusted beyond the last step at which it could confirm an onset.
-        """
+        """The bounds on the log of each sound onset from which estimates are made."""
         lows, highs = log_bounds(list(self.sound.values()))
-        if self.counts["unconfirmed"]:
-            runs = {run.name: run for run in self.condition.runs}
-            for place, (name, onset) in enumerate(self.sound.items()):
-                if onset.step is None:
-                    step = last_confirmable(runs[name], onset)
-                    lows[place] = min(lows[place], np.log(step)) if step else -np.inf
+        for place, step in enumerate(trusted_until(self.runs, self.name)):
+            if step is not None:
+                lows[place] = np.log(step) if step else -np.inf
         return lows, highs
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 
 from emergence.errors import UserError, require
 from emergence.onsets import Onset
-from emergence.reporting.censoring import censored_at, last_confirmable
+from emergence.reporting.censoring import trusted_until
 from emergence.reporting.runs import Condition, Run, counted, describe, first_step
 from emergence.reporting.scaling_law import PUBLISHED, Fit, fit_law, held_out_onsets
 from emergence.reporting.sheets import Row, Sheet
@@ -104,10 +104,7 @@ def _fit(label: str, measured: list[Run]) -> SweptLaw:
     sound = [run for run in measured if not run.onsets[SCORE].fault]
     require(sound, "every run's onset has a fault")
     # A run that is censored at step 0 says nothing.
-    ends = {run.name: censored_at(run.onsets[SCORE]) for run in sound}
-    if any(run.onsets[SCORE].unconfirmed for run in sound):  # See `Emergence.bounds`.
-        for run in sound:
-            ends[run.name] = min(ends[run.name], last_confirmable(run, run.onsets[SCORE]))
+    ends = {run.name: end or 0 for run, end in zip(sound, trusted_until(sound, SCORE), strict=True)}
     runs = [run for run in sound if run.onsets[SCORE].step is not None or ends[run.name]]
     onsets = [run.onsets[SCORE] for run in runs]
     for run, onset in zip(runs, onsets, strict=True):

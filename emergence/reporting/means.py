@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit
 
 from emergence.onsets import MARGIN, NULL
+from emergence.reporting.confidence import CONFIDENCE, Estimate, t_factor
 from emergence.reporting.ranges import POSITIVE, Bounds, Range, score_range
-from emergence.reporting.runs import Condition, Run, counted
+from emergence.reporting.runs import Condition, Run, counted, pairing
 from emergence.reporting.splits import Split, score_split
 
 
@@ -31,15 +31,15 @@ class Mean:
         variance = (values - values[0]).var(ddof=1) / len(values) if len(values) > 1 else np.nan
         return cls(float(values.mean()), float(variance), len(values) - 1, within)
 
-    def interval(self) -> Bounds:
-        """The 95% interval of the mean. Seeds that agree exactly give none."""
+    def interval(self, confidence: float = CONFIDENCE) -> Bounds:
+        """The interval of the mean. Seeds that agree exactly give none."""
         if not self.variance > 0:
             return None, None
-        below, above = self._reach(float(stdtrit(self.degrees_of_freedom, 0.975)))
+        below, above = self._reach(t_factor(self.degrees_of_freedom, confidence))
         return self.range.bounds(self.value - below, self.value + above)
 
-    def interval_above(self, other: "Mean") -> Bounds:
-        """The 95% interval of this mean minus an independent one.
+    def interval_above(self, other: "Mean", confidence: float = CONFIDENCE) -> Bounds:
+        """The interval of this mean minus an independent one.
 
         It adds in quadrature how far each mean's interval reaches, at Welch's degrees of freedom.
         For scores without a range, that is Welch's interval.
@@ -50,15 +50,10 @@ class Mean:
         shares = (
             (each.variance / variance) ** 2 / each.degrees_of_freedom for each in (self, other)
         )
-        errors = float(stdtrit(1 / sum(shares), 0.975))
+        errors = t_factor(1 / sum(shares), confidence)
         (below, above), (other_below, other_above) = self._reach(errors), other._reach(errors)
         gap = self.value - other.value
-        gaps = Range(
-            self.range.least - other.range.most,
-            self.range.most - other.range.least,
-            self.range.declared and other.range.declared,
-        )
-        return gaps.bounds(
+        return self.range.less(other.range).bounds(
             gap - math.hypot(below, other_above), gap + math.hypot(above, other_below)
         )
 
@@ -82,10 +77,15 @@ class Mean:
 
 @dataclass(frozen=True)
 class LastScore:
-    """One score at the end of a condition's finished runs."""
+    """One score at the end of a condition's finished runs.
+
+    Attributes:
+        less_null: Whether each run's null is subtracted.
+    """
 
     name: str
     condition: Condition
+    less_null: bool = False
 
     @cached_property
     def _measured(self) -> list[Run]:
@@ -93,21 +93,45 @@ class LastScore:
         return [run for run in finished if self.name in run.curves or self.name in run.onsets]
 
     @cached_property
+    def _by_run(self) -> list[tuple[Run, float]]:
+        values = (
+            (run, _last(run, self.name) - (_last(run, self.name + NULL) if self.less_null else 0))
+            for run in self._measured
+        )
+        return [(run, value) for run, value in values if math.isfinite(value)]
+
+    @cached_property
     def values(self) -> np.ndarray:
         """The score in each run where it was a finite number at the last evaluation."""
-        values = np.array([_last(run, self.name) for run in self._measured])
-        return values[np.isfinite(values)]
+        return np.array([value for _, value in self._by_run])
+
+    @cached_property
+    def range(self) -> Range:
+        """The values that the score can take."""
+        return Range() if self.less_null else score_range(self.condition.runs, self.name)
+
+    def difference(self, other: "LastScore", confidence: float = CONFIDENCE) -> Estimate:
+        """Estimate this mean minus another condition's, seed by seed if they share their seeds."""
+        order = pairing(*([run for run, _ in each._by_run] for each in (self, other)))
+        if order is None:
+            interval = self.mean.interval_above(other.mean, confidence)
+        else:
+            gaps = Mean.of(self.values - other.values[order])
+            low, high = gaps.interval(confidence)
+            interval = low, high
+            if low is not None and high is not None:
+                interval = self.range.less(other.range).bounds(low, high)
+        return Estimate(self.mean.value - other.mean.value, *interval, paired=order is not None)
 
     @cached_property
     def mean(self) -> Mean:
         """The mean of the values, of which there must be one or more."""
-        return Mean.of(self.values, score_range(self.condition.runs, self.name))
+        return Mean.of(self.values, self.range)
 
     @cached_property
     def null(self) -> float | None:
         """The mean null of the same runs; None if one has none, or it has been withdrawn."""
-        runs = [run for run in self._measured if math.isfinite(_last(run, self.name))]
-        nulls = [_last(run, self.name + NULL) for run in runs]
+        nulls = [_last(run, self.name + NULL) for run, _ in self._by_run]
         usable = nulls and np.isfinite(nulls).all() and not self.condition.withdrew(self.name)
         return float(np.mean(nulls)) if usable else None
 
@@ -115,8 +139,7 @@ class LastScore:
     def split(self) -> Split | None:
         """The two clusters that the values fall in, if they do."""
         margins = [rule.margin for rule in self.condition.rules_of(self.name)]
-        within = score_range(self.condition.runs, self.name)
-        skewed = (within.least, within.most) == POSITIVE
+        skewed = (self.range.least, self.range.most) == POSITIVE
         return score_split(self.values, min(margins, default=MARGIN), skewed)
 
     @property

@@ -49,6 +49,11 @@ class Range:
     most: float = math.inf
     declared: bool = True
 
+    def less(self, other: "Range") -> "Range":
+        """The range of a value in this range minus one in the other."""
+        declared = self.declared and other.declared
+        return Range(self.least - other.most, self.most - other.least, declared)
+
     def bounds(self, low: float, high: float) -> Bounds:
         """Withhold a bound outside a guessed range. Only rounding can pass a declared one."""
         if self.declared:

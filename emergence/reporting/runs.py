@@ -1,5 +1,6 @@
 """Group runs that differ in their seeds alone into conditions, and name the conditions."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +51,19 @@ def first_step(runs: Iterable[Run]) -> int:
     """The first step after 0 that any of the runs evaluated, or 1 if there is none."""
     curves = (curve for run in runs for curve in run.curves.values())
     return min((step for curve in curves for step in curve if step), default=1)
+
+
+def pairing(runs: list[Run], others: list[Run]) -> list[int] | None:
+    """The place among `others` of the run with each run's seeds; None unless all of them pair up."""
+    if [run.name for run in runs] == [run.name for run in others]:
+        return list(range(len(runs)))
+    every = [set(run.seeds) for run in runs + others]
+    shared = sorted(set.intersection(*every))
+    ours, theirs = ([tuple(map(run.seeds.get, shared)) for run in side] for side in (runs, others))
+    places = {seeds: place for place, seeds in enumerate(theirs)}
+    if not shared or len(places) < len(others) or Counter(ours) != Counter(theirs):
+        return None
+    return [places[seeds] for seeds in ours]
 
 
 def counted(runs: int) -> str:

@@ -4,9 +4,10 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_ndtr, stdtrit
+from scipy.special import log_ndtr
 
 from emergence.errors import UserError, require
+from emergence.reporting.confidence import CONFIDENCE, t_factor
 
 COEFFICIENTS = 3
 LEAST_SPREAD = 1e-9
@@ -50,15 +51,16 @@ class Fit:
     degrees_of_freedom: int
     cells: np.ndarray
 
-    def intervals(self) -> np.ndarray:
-        """The 95% t interval of each coefficient, [coefficient, 2]."""
-        half_width = stdtrit(self.degrees_of_freedom, 0.975) * np.sqrt(self.covariance.diagonal())
+    def intervals(self, confidence: float = CONFIDENCE) -> np.ndarray:
+        """The t interval of each coefficient, [coefficient, 2]."""
+        errors = np.sqrt(self.covariance.diagonal())
+        half_width = t_factor(self.degrees_of_freedom, confidence) * errors
         return np.array(astuple(self.law))[:, None] + half_width[:, None] * [-1, 1]
 
     def prediction_interval(self, batch_size: int, context: int) -> np.ndarray:
         """The 95% prediction interval of a new run's onset, in steps, if the law holds there."""
         row = _design(batch_size, context)
-        half_width = stdtrit(self.degrees_of_freedom, 0.975) * np.sqrt(
+        half_width = t_factor(self.degrees_of_freedom) * np.sqrt(
             row @ self.covariance @ row + self.spread**2
         )
         return self.law.onset(batch_size, context) * np.exp([-half_width, half_width])

@@ -87,7 +87,7 @@ def onsets(found: Found) -> Sheet:
     return Sheet("onsets", "Onsets", caption, rows)
 
 
-def _notes(*notes: tuple[str, str]) -> str:
+def joined_notes(*notes: tuple[str, str]) -> str:
     """Join the notes on the sides of a comparison, each after its side's name."""
     return ". ".join(f"{side}: {note}" for side, note in notes if note)
 
@@ -99,9 +99,10 @@ def order(found: Found) -> Sheet:
         emerged = [each for each in mechanisms.values() if each.step and each.mostly]
         for first, then in pairwise(sorted(emerged, key=attrgetter("step"))):
             later = onset_ratio(then, first)
-            columns: Row = {"first": first.name, "then": then.name, **vars(later)}
-            columns["verdict"] = later.verdict("in this order", "in the other order")
-            columns["note"] = _notes(("first", first.note), ("then", then.note))
+            columns: Row = {"first": first.name, "then": then.name, "ratio": later.value}
+            columns |= {"low": later.low, "high": later.high}
+            columns["verdict"] = later.verdict(1, "in this order", "in the other order")
+            columns["note"] = joined_notes(("first", first.note), ("then", then.note))
             rows.append(keyed(condition, **columns))
     caption = (
         "The ratio of the later onset to the earlier one, in steps, with its 95% interval. A "
@@ -132,30 +133,32 @@ def _contrasts(conditions: list[Condition]) -> Iterator[tuple[Condition, Conditi
 
 def _onset_difference(ours: Emergence, theirs: Emergence) -> Row:
     later = onset_ratio(ours, theirs)
-    note = _notes(("condition", ours.note), ("against", theirs.note))
+    note = joined_notes(("condition", ours.note), ("against", theirs.note))
     rules = [set(each.condition.rules_of(each.name)) for each in (ours, theirs)]
     compared = comparable(ours, theirs)
     if compared and rules[0] != rules[1]:
         note = ". ".join(filter(None, ["the two are timed by different rules", note]))
     return {
         "quantity": f"onset ratio: {ours.name}",
-        "value": later.ratio,
+        "value": later.value,
         "low": later.low,
         "high": later.high,
-        "verdict": later.verdict("later", "earlier") if compared else "not compared",
+        "verdict": later.verdict(1, "later", "earlier") if compared else "not compared",
         "note": note,
+        "paired": later.paired,
     }
 
 
 def _score_difference(ours: LastScore, theirs: LastScore) -> Row:
-    low, high = ours.mean.interval_above(theirs.mean)
+    gap = ours.difference(theirs)
     return {
         "quantity": f"last score, difference: {ours.name}",
-        "value": ours.mean.value - theirs.mean.value,
-        "low": low,
-        "high": high,
-        "verdict": "higher" if (low or 0) > 0 else "lower" if (high or 0) < 0 else "undecided",
-        "note": _notes(("condition", ours.note), ("against", theirs.note)),
+        "value": gap.value,
+        "low": gap.low,
+        "high": gap.high,
+        "verdict": gap.verdict(0, "higher", "lower"),
+        "note": joined_notes(("condition", ours.note), ("against", theirs.note)),
+        "paired": gap.paired,
     }
 
 
@@ -174,7 +177,8 @@ def differences(found: Found, scores: list[str]) -> Sheet:
                 rows.append(pair | _score_difference(last[one][name], last[other][name]))
     rows.sort(key=lambda row: (not row["quantity"].startswith("onset"), row["quantity"]))
     caption = (
-        "Onsets are compared in steps. The 95% intervals are not corrected for multiple "
+        "Onsets are compared in steps, and conditions with the same seeds are paired seed by seed. "
+        "The 95% intervals are not corrected for multiple "
         "comparisons, so about one row in twenty finds a difference where there is none."
     )
     return Sheet("differences", "Do the conditions differ?", caption, rows)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_ndtr, ndtri
 
+from emergence.reporting.confidence import CONFIDENCE, tails
+
 SPREADS = np.geomspace(0.02, 20, 64)
 """The grid of spreads. It starts at 2%, since seeds that agree do not prove that the next will."""
 
@@ -39,16 +41,16 @@ class Posterior:
         """The posterior median of the mean."""
         return float(np.median(self.means))
 
-    def interval(self) -> np.ndarray:
-        """The 95% credible interval of the mean."""
-        return np.quantile(self.means, [0.025, 0.975])
+    def interval(self, confidence: float = CONFIDENCE) -> np.ndarray:
+        """The credible interval of the mean."""
+        return np.quantile(self.means, tails(confidence))
 
-    def interval_above(self, other: "Posterior") -> np.ndarray:
-        """The 95% credible interval of this mean minus the other's."""
-        return np.quantile(self.means[_PAIRINGS] - other.means, [0.025, 0.975])
+    def interval_above(self, other: "Posterior", confidence: float = CONFIDENCE) -> np.ndarray:
+        """The credible interval of this mean minus the other's."""
+        return np.quantile(self.means[_PAIRINGS] - other.means, tails(confidence))
 
-    def least_lead(self, lows: np.ndarray) -> float:
-        """A 97.5% lower bound on another group's mean minus this one.
+    def least_lead(self, lows: np.ndarray, confidence: float = CONFIDENCE) -> float:
+        """The lower end of such an interval, for another group's mean minus this one.
 
         All that is known of the other group is that its values lie above `lows`. It is assumed to
         have this group's spread.
@@ -58,7 +60,8 @@ class Posterior:
             for count, low in _counts_above(lows)
             if np.isfinite(low)
         )
-        return max((float(np.quantile(lead, 0.025)) for lead in leads), default=-np.inf)
+        tail, _ = tails(confidence)
+        return max((float(np.quantile(lead, tail)) for lead in leads), default=-np.inf)
 
 
 def _counts_above(lows: np.ndarray) -> list[tuple[int, float]]:

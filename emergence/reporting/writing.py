@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from matplotlib import rc_context
@@ -13,7 +14,10 @@ from emergence.reporting import curves, maps, page, sheets
 from emergence.reporting.charts import STYLE, Chart
 from emergence.reporting.files import check_ours, replace_report
 from emergence.reporting.law_fits import SweptLaw, law_sheet
+from emergence.reporting.relations import relation_chart, relation_sheet, relations
 from emergence.reporting.sheets import Found, Sheet
+from emergence.reporting.verdicts import Verdict, verdict_sheet
+from emergence.run.study import Study
 
 
 def _charts(
@@ -60,7 +64,9 @@ def write_report(
     asked: list[str],
     laws: list[SweptLaw],
     notes: list[str],
-) -> None:
+    study: Study,
+    verdicts: list[Verdict],
+) -> Path | None:
     """Replace the last report, and leave any other file in the folder alone.
 
     Args:
@@ -70,6 +76,11 @@ def write_report(
         asked: Scores to show, besides those that have an onset.
         laws: The scaling laws that were fitted.
         notes: Sentences for the top of the page.
+        study: What else to draw.
+        verdicts: Where the study's comparisons stand.
+
+    Returns:
+        The figure that the study names, if the runs gave it.
     """
     check_ours(folder, ["index.html", "runs.csv"])  # before the slow drawing
     files, conditions = dict[str, bytes](), list(found)
@@ -79,15 +90,24 @@ def write_report(
     def tables(*some: Sheet) -> list[str]:
         return [page.table_section(sheet, _add(files, sheet)) for sheet in some if sheet.rows]
 
-    sections = tables(sheets.onsets(found), law_sheet(laws))
+    sections = tables(verdict_sheet(verdicts), sheets.onsets(found), law_sheet(laws))
+    related, central = relations(conditions, study.relate), None
+    chosen = chain(curves.headline_charts(found, study.headline), relation_chart(related))
     with rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for chart in _charts(found, asked, scores, laws):
+        for chart in chain(chosen, _charts(found, asked, scores, laws)):
             saved = _saved(chart)
             names = _add(files, chart.sheet, **saved)
-            sections.append(page.figure_section(chart.sheet, names, saved["png"]))
+            section = page.figure_section(chart.sheet, names, saved["png"])
+            if f"{study.figure}.png" in names:
+                central = folder / f"{study.figure}.png"
+                sections.insert(0, section)
+            else:
+                sections.append(section)
+    sections += tables(relation_sheet(related))
     sections += tables(sheets.order(found), sheets.differences(found, scores))
     sections += tables(sheets.last_scores(conditions, scores))
     sections += tables(sheets.settings(conditions), sheets.each_run(conditions))
     files["index.html"] = page.page(title, notes, sections).encode()
     replace_report(folder, files)
+    return central

@@ -106,21 +106,42 @@ def submit(
     tasks = [work[start : start + runs_per_task] for start in range(0, len(work), runs_per_task)]
     plan = folder.work / f"array-{uuid.uuid4().hex[:8]}.json"
     write_text(plan, json.dumps(tasks))
-    logs = str(folder.logs.resolve()).replace("%", "%%")
-    job = _slurm(
-        "sbatch",
-        *same_resources(_describe(os.environ["SLURM_JOB_ID"])),
+    job = _sbatch(
         *options,
-        *("--parsable", f"--job-name={NAME}", f"--array=0-{len(tasks) - 1}%{throttle}"),
-        f"--output={logs}/slurm-%A_%a.out",
+        *(f"--job-name={NAME}", f"--array=0-{len(tasks) - 1}%{throttle}"),
+        f"--output={_log_pattern(folder)}/slurm-%A_%a.out",
         *script,
         f"--task={plan}",
     )
-    job = job.strip().partition(";")[0]
     print(
         f"Submitted array {job}: {len(work)} run(s) in {len(tasks)} task(s), {throttle} at a time."
     )
     return {name: f"{job}_{index}" for index, task in enumerate(tasks) for name, _ in task}
+
+
+def submit_sequel(folder: SweepFolder, options: list[str], script: list[str]) -> None:
+    """Have the sweep's command run again once its queued tasks have all succeeded."""
+    manifest = folder.manifest()
+    own = {entry.task for entry in manifest.cells.values()} & queued_tasks(manifest)
+    arrays = ":".join(sorted({str(task).partition("_")[0] for task in own}))
+    if arrays:
+        job = _sbatch(
+            *options,
+            *(f"--dependency=afterok:{arrays}", "--kill-on-invalid-dep=yes"),
+            f"--output={_log_pattern(folder)}/slurm-%j.out",
+            *script,
+        )
+        print(f"Job {job} will go on with the sweep once those runs have finished.")
+
+
+def _log_pattern(folder: SweepFolder) -> str:
+    return str(folder.logs.resolve()).replace("%", "%%")
+
+
+def _sbatch(*arguments: str) -> str:
+    """Submit a job with this job's resources, and return its id."""
+    resources = same_resources(_describe(os.environ["SLURM_JOB_ID"]))
+    return _slurm("sbatch", *resources, "--parsable", *arguments).strip().partition(";")[0]
 
 
 def task_work(plan: Path) -> list[tuple[str, Any]]:

@@ -5,18 +5,21 @@ import json
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from emergence.config.arguments import SHIPPED, as_arguments, as_text, expand, find_config
 from emergence.core.settings import flatten, short_names
 from emergence.core.yaml_files import read_config
 from emergence.errors import UserError, require
+from emergence.run.study import Study, cell_name
+from emergence.sweeping import study_file
 
-KEYS = ("base", "set", "grid", "cells", "seeds", "scores")
+KEYS = ("base", "set", "grid", "cells", "seeds", "scores", *study_file.KEYS)
 MAX_CELLS = 10_000
 MAX_NAME = 120
 CONFIG = "config"
@@ -55,11 +58,34 @@ class Sweep:
         cells: Its runs, ordered by seed, so that a sweep that is cut short has begun every
             condition.
         scores: Scalars that its report draws, besides those that have an onset.
+        study: What it is to decide and to draw.
+        further: The runs that its comparisons may add, in the same order.
     """
 
     name: str
     cells: list[Cell]
     scores: list[str]
+    study: Study
+    further: list[Cell]
+
+    def including(self, names: Collection[str]) -> Self:
+        """The sweep with those of its further runs that have these names."""
+        added = [cell for cell in self.further if cell.name in names]
+        rest = [cell for cell in self.further if cell.name not in names]
+        return replace(self, cells=self.cells + added, further=rest)
+
+
+class _Condition(NamedTuple):
+    """A cell without its seed, with the settings by which a comparison can select it."""
+
+    name: str
+    swept: dict[str, Any]
+    arguments: tuple[str, ...]
+    homes: dict[str, Path]
+
+    def cell(self, seed: int) -> Cell:
+        arguments = (*self.arguments, f"--seed_everything={seed}")
+        return Cell(cell_name(self.name, seed), arguments, self.homes)
 
 
 def read_sweep(name: str, overrides: list[str], seeds: int | None = None) -> Sweep:
@@ -68,31 +94,48 @@ def read_sweep(name: str, overrides: list[str], seeds: int | None = None) -> Swe
     Args:
         name: The file's path, or a shipped sweep's name.
         overrides: Arguments of `emergence fit` for every cell. They come after the file's `set`.
-        seeds: A number of seeds to use in place of the file's.
+        seeds: A number of seeds to use in place of the file's. None is then added.
     """
     shipped = SHIPPED / "sweeps"
     known = not Path(name).is_file() and (shipped / f"{name}.yaml").is_file()
     path = shipped / f"{name}.yaml" if known else find_config(name)
     content = read_config(path)
-    try:
-        cells = _cells(content, path.parent, overrides, seeds)
-        scores = _names(content.get("scores"), "scores")
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
     inside = path.resolve().is_relative_to(shipped)
     parts = path.resolve().relative_to(shipped).with_suffix("").parts if inside else [path.stem]
-    return Sweep("-".join(parts), cells, scores)
+    try:
+        return _sweep("-".join(parts), content, path.parent, overrides, seeds)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
-def _cells(content: dict, home: Path, overrides: list[str], count: int | None) -> list[Cell]:
+def _sweep(name: str, content: dict, home: Path, overrides: list[str], count: int | None) -> Sweep:
     for key in content:
         require(key in KEYS, f"{key} is not part of a sweep file, which has {', '.join(KEYS)}")
+    seeds = _seeds(content.get("seeds", 3) if count is None else count)
+    looks = study_file.read_looks(None if count else content.get("looks"), len(seeds), MAX_CELLS)
+    added = [max(seeds) + 1 + number for number in range(looks[-1] - len(seeds))]
+    conditions = _conditions(content, home, overrides, len(seeds + added))
+    cells, further = (
+        [each.cell(seed) for seed, each in product(own, conditions)] for own in (seeds, added)
+    )
+    repeated, times = Counter(cell.name for cell in cells).most_common(1)[0]
+    require(times == 1, f"it asks for {repeated} more than once")
+    swept = {each.name: each.swept for each in conditions}
+    study = study_file.read_study(content, swept, seeds + added, looks)
+    return Sweep(name, cells, _names(content.get("scores"), "scores"), study, further)
+
+
+def _conditions(content: dict, home: Path, overrides: list[str], seeds: int) -> list[_Condition]:
     fixed, grid = _settings(content.get("set"), "set"), _grid(content.get("grid") or {})
     listed = content.get("cells", [{}])
-    require(isinstance(listed, list) and listed, "cells must be a list of settings, one for each")
+    require(
+        isinstance(listed, list | dict) and listed,
+        "cells must be a list of settings, one for each, or give each cell's settings a name",
+    )
+    names = list(map(str, listed)) if isinstance(listed, dict) else [""] * len(listed)
+    listed = listed.values() if isinstance(listed, dict) else listed
     listed = [_settings(each, "each of cells") for each in listed]
-    seeds = _seeds(content.get("seeds", 3) if count is None else count)
-    total = len(seeds) * len(listed) * math.prod(map(len, grid.values()))
+    total = seeds * len(listed) * math.prod(map(len, grid.values()))
     require(total <= MAX_CELLS, f"it asks for {total:,} runs, over the limit of {MAX_CELLS:,}")
 
     swept = dict.fromkeys(key for each in [*listed, grid] for key in each)
@@ -107,22 +150,21 @@ def _cells(content: dict, home: Path, overrides: list[str], count: int | None) -
     short = short_names(list(swept))
 
     conditions = []
-    for each, values in product(listed, product(*grid.values())):
-        own = each | dict(zip(grid, values, strict=True))
-        label = [f"{short[key]}={_slug(value)}" for key, value in own.items()]
+    for (name, each), values in product(zip(names, listed, strict=True), product(*grid.values())):
+        point = dict(zip(grid, values, strict=True))
+        own = each | point
+        label = [f"{short[key]}={_slug(v)}" for key, v in (point if name else own).items()]
+        if name:
+            label.insert(0, _slug(name))
+        selectable = ({study_file.CELL: name} if name else {}) | own
         configs = base + _names(own.pop(CONFIG, None), CONFIG)
         require(configs, "it names no config to start from; add a line such as 'base: quick'")
         arguments = [f"--config={_locate(config, home)}" for config in configs]
         before, after = as_arguments(fixed), as_arguments(own)
         homes = {each: home.absolute() for each in before + after if each not in overrides}
-        conditions.append((label, (*arguments, *before, *overrides, *after), homes))
-    cells = [
-        Cell(_name(label, seed), (*arguments, f"--seed_everything={seed}"), homes)
-        for seed, (label, arguments, homes) in product(seeds, conditions)
-    ]
-    name, times = Counter(cell.name for cell in cells).most_common(1)[0]
-    require(times == 1, f"it asks for {name} more than once")
-    return cells
+        given_arguments = (*arguments, *before, *overrides, *after)
+        conditions.append(_Condition(_name(label), selectable, given_arguments, homes))
+    return conditions
 
 
 def _settings(given: Any, where: str) -> dict[str, Any]:
@@ -184,8 +226,8 @@ def _slug(value: Any) -> str:
     return text if safe == text or text.isidentifier() else f"{safe.strip('_')}-{_digest(text)[:6]}"
 
 
-def _name(label: list[str], seed: int) -> str:
+def _name(label: list[str]) -> str:
     name = re.sub(r"[^\w.,=+-]", "_", ",".join(label)).lstrip(".-")
     if len(name.encode()) > MAX_NAME:
         name = f"{name.encode()[:MAX_NAME].decode(errors='ignore')}-{_digest(name)[:8]}"
-    return f"{name},seed={seed}".lstrip(",")
+    return name

@@ -31,7 +31,7 @@ def check_cells(cells: list[Cell], folder: SweepFolder, slots: list[Slot]) -> di
     A cell that is the same experiment as an existing run takes over that run, whatever its name.
     This is needed because a grid that gains an axis renames all its cells.
     """
-    places = {name: entry.folder for name, entry in folder.manifest().cells.items()}
+    places = folder.manifest().folders()
     existing = {}
     for path in sorted(folder.path.glob("*/run.json")):
         with suppress(DamagedError):  # The cell that owns it, if any does, reports the damage.

@@ -14,6 +14,7 @@ from emergence.errors import DamagedError, UserError, require
 from emergence.run.folder import RunFolder
 from emergence.run.reading import read_run
 from emergence.run.resuming import is_finished
+from emergence.run.study import Study
 from emergence.sweeping.cells import Cell
 
 State = Literal["done", "running", "queued", "stopped", "failed", "damaged", "changed", "missing"]
@@ -48,10 +49,15 @@ class Entry:
 
 @dataclass
 class Manifest:
-    """`sweep.json`: the cells by name, and the scalars that the report is to draw."""
+    """`sweep.json`: the cells by name, and what the report is to draw and decide."""
 
     cells: dict[str, Entry] = field(default_factory=dict)
     scores: list[str] = field(default_factory=list)
+    study: Study = field(default_factory=Study)
+
+    def folders(self) -> dict[str, str]:
+        """The name of each cell's run folder."""
+        return {name: entry.folder for name, entry in self.cells.items()}
 
 
 class SweepFolder:
@@ -77,7 +83,7 @@ class SweepFolder:
         try:
             content = json.loads(path.read_bytes())
             cells = {name: Entry(**entry) for name, entry in content["cells"].items()}
-            return Manifest(cells, content["scores"])
+            return Manifest(cells, content["scores"], Study.from_dict(content.get("study", {})))
         except (ValueError, TypeError, KeyError, AttributeError):
             raise UserError(f"{path} is damaged; delete it, and no result is lost") from None
 

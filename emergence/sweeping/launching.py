@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from emergence.core import signals
 from emergence.sweeping.array import queued_tasks
 from emergence.sweeping.cells import Sweep
-from emergence.sweeping.folder import Entry, SweepFolder
+from emergence.sweeping.folder import Entry, Manifest, State, SweepFolder
 from emergence.sweeping.processes import Sharing, Slot
 from emergence.sweeping.status import states, status_table, tally
 
@@ -38,7 +38,7 @@ def launch(
     files_known = all(entry.inputs is not None for entry in _entries(sweep, folder))
     if not dry_run and files_known and all(state in LEFT_ALONE for state in found.values()):
         with folder.editing() as manifest:
-            manifest.scores = sweep.scores
+            _record_study(sweep, manifest, found)
         print(f"Nothing to start. {tally(found)}")
         return 0
     print(f"Checking {len(sweep.cells)} run(s).", flush=True)
@@ -66,8 +66,18 @@ def launch(
             name: replace(entry, task=tasks.get(entry.folder, entry.task))
             for name, entry in entries.items()
         }
-        manifest.scores = sweep.scores
+        _record_study(sweep, manifest, found)
     return 0 if submit else run_cells(work, folder, slots)
+
+
+def _record_study(sweep: Sweep, manifest: Manifest, found: dict[str, State]) -> None:
+    """Keep the study, and mark each comparison that is new although it already has results."""
+    comparisons = {}
+    for name, each in sweep.study.comparisons.items():
+        kept = next((old for old in manifest.study.comparisons.values() if old == each), None)
+        seen = any(found.get(cell) == "done" for cell in each.cells(each.looks[-1]))
+        comparisons[name] = kept or replace(each, planned=not seen)
+    manifest.scores, manifest.study = sweep.scores, replace(sweep.study, comparisons=comparisons)
 
 
 def _entries(sweep: Sweep, folder: SweepFolder) -> list[Entry]:

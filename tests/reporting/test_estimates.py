@@ -4,9 +4,10 @@ from scipy import stats
 
 from emergence.onsets import Mechanism, Onset
 from emergence.reporting.censoring import last_confirmable
+from emergence.reporting.confidence import Estimate
 from emergence.reporting.estimates import Emergence, log_bounds, share_interval
 from emergence.reporting.maps import pareto_frontier
-from emergence.reporting.ratios import OnsetRatio, onset_ratio
+from emergence.reporting.ratios import onset_ratio
 from emergence.reporting.survival import posterior
 from tests.synthetic import NEVER, emergence
 
@@ -85,7 +86,7 @@ def test_like_conditions_are_seldom_told_apart_and_unlike_ones_are(runs):
     def verdicts(factor):
         draws = 1000 * np.random.default_rng(0).lognormal(0, 0.25, (60, 2, 4))
         pairs = ((emergence(a * factor, runs), emergence(b)) for a, b in draws)
-        return np.array([onset_ratio(*pair).verdict("later", "earlier") for pair in pairs])
+        return np.array([onset_ratio(*pair).verdict(1, "later", "earlier") for pair in pairs])
 
     assert (verdicts(1) == "undecided").mean() >= 0.9
     assert (verdicts(4) == "later").mean() >= 0.9
@@ -95,9 +96,9 @@ def test_a_control_with_no_onset_is_later_only_if_it_ran_long_enough():
     language = emergence([400, 500, 600])
     for last_step, verdict in ((10_000, "later"), (500, "undecided")):
         control = emergence([NEVER] * 3, "control", last_step=last_step)
-        assert onset_ratio(control, language).ratio is None
-        assert onset_ratio(control, language).verdict("later", "earlier") == verdict
-        assert onset_ratio(language, control).verdict("earlier", "later") == verdict
+        assert onset_ratio(control, language).value is None
+        assert onset_ratio(control, language).verdict(1, "later", "earlier") == verdict
+        assert onset_ratio(language, control).verdict(1, "earlier", "later") == verdict
 
 
 def test_an_unconfirmed_run_has_not_emerged_and_is_censored_before_its_crossing():
@@ -130,7 +131,7 @@ def test_an_onset_with_a_fault_is_in_no_estimate():
     sound, faulty = emergence([500, 600, 700]), emergence([50, 60, 70], "old", WITHDRAWN)
     assert (faulty.step, faulty.knot, *faulty.interval, *faulty.share) == (None,) * 7
     assert "3 runs left out: rests on a withdrawn null" in faulty.note
-    assert onset_ratio(sound, faulty) == onset_ratio(faulty, sound) == OnsetRatio()
+    assert onset_ratio(sound, faulty) == onset_ratio(faulty, sound) == Estimate()
     both = Emergence("x", sound.condition, sound.onsets | faulty.onsets)
     assert (both.step, both.interval, both.share) == (sound.step, sound.interval, sound.share)
 
@@ -148,14 +149,14 @@ def test_no_bound_lies_beyond_the_evaluated_steps():
 def test_a_ratio_puts_no_onset_after_the_end_of_the_runs():
     language, control = emergence([300, 500, 800]), emergence([NEVER] * 200, "control")
     assert 1 < onset_ratio(control, language).low <= 10_000 / language.step
-    assert onset_ratio(control, emergence([NEVER] * 3)) == OnsetRatio()
+    assert onset_ratio(control, emergence([NEVER] * 3)) == Estimate()
 
 
 def test_runs_that_stop_soon_after_their_onsets_keep_their_verdict():
     early = emergence([400, 500, 600], last_step=1400)
     late = emergence([4000, 5000, 6000], "late", last_step=14_000)
-    assert onset_ratio(early, late).verdict("later", "earlier") == "earlier"
-    assert onset_ratio(late, early).verdict("later", "earlier") == "later"
+    assert onset_ratio(early, late).verdict(1, "later", "earlier") == "earlier"
+    assert onset_ratio(late, early).verdict(1, "later", "earlier") == "later"
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 3), (1, 3), (5, 10), (5, 5)])
