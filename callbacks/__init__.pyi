@@ -16,6 +16,7 @@ from .metrics.induction_order import InductionOrder as InductionOrder
 from .metrics.minimal_parameters import MinimalParameters as MinimalParameters
 from .metrics.oracle import Oracle as Oracle
 from .metrics.statistical_induction import StatisticalInduction as StatisticalInduction
+from .metrics.stream_erasure import StreamErasure as StreamErasure
 from .metrics.structural_probe import StructuralProbe as StructuralProbe
 from .metrics.tree_projection import TreeProjection as TreeProjection
 from .metrics.valid_mass import ValidMass as ValidMass

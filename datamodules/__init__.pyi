@@ -16,4 +16,7 @@ from .languages.phrases.language import Phrases as Phrases
 from .languages.repetition.language import Repetition as Repetition
 from .languages.tasks import Tasks as Tasks
 from .languages.text import Text as Text
+from .languages.transductions.flat import Copying as Copying
+from .languages.transductions.flat import SkipCounting as SkipCounting
+from .languages.transductions.operations import Operations as Operations
 from .stream import Stream as Stream

@@ -18,6 +18,8 @@ from emergence.lightning_modules.model import Model
 
 RANKED_PAIRS = 1 << 16
 PLOTTED_PAIRS = 2000
+SHORTFALL = "accuracy_shortfall"
+
 TIE = 1e-6
 """A probability within this relative distance of the largest counts as tied with it."""
 
@@ -183,6 +185,7 @@ class AnswerKey:
         for name in self._averaged():
             totals = rows[name].where(self._scored, 0).sum(1)
             summary.errors[name] = ratio_error(totals, self._scored.sum(1))
+        self._add_shortfall(summary, rows)
         probabilities = rows["probabilities"].numpy()[self._picked]
         ranks = _unit_ranks(probabilities)
         for (prefix, name), other in self._ranks.items():
@@ -197,6 +200,18 @@ class AnswerKey:
             summary.arrays[f"{prefix}calibration"] = points
             summary.figures[f"{prefix}calibration"] = partial(_calibration_plot, points, name)
         return summary
+
+    def _add_shortfall(self, summary: Summary, rows: Rows) -> None:
+        """Add how far the model's accuracy is below the best oracle's, on the same targets."""
+        answers = self.answers[""]
+        best = next(iter(answers.references), None)
+        if self._has_targets and best in answers.probabilities:
+            oracle = _against_truth(self.inputs[f"answers/{best}"].log(), self.inputs["targets"])
+            short = oracle["accuracy"] - rows["accuracy"]
+            summary.scalars[SHORTFALL] = self._mean(short)
+            summary.nulls[SHORTFALL] = self._mean(oracle["accuracy"]) - self._nulls["accuracy"]
+            totals = short.where(self._scored, 0).sum(1)
+            summary.errors[SHORTFALL] = ratio_error(totals, self._scored.sum(1))
 
 
 def _kl_divergence(distribution: Tensor, log_probs: Tensor) -> Tensor:

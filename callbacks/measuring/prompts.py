@@ -1,15 +1,17 @@
 """Prompts that are read at their last token, with logits computed for that position alone."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.language import Language
 from emergence.datamodules.stream import Stream
 from emergence.errors import require
+from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model
 from emergence.lightning_modules.sites import Address, Edit, Trace
 
@@ -55,6 +57,27 @@ def pad(prompts: Sequence[Sequence[int]]) -> Prompts:
     for row, prompt in zip(tokens, prompts, strict=True):
         row[: len(prompt)] = prompt
     return Prompts(torch.as_tensor(tokens), torch.tensor([len(prompt) - 1 for prompt in prompts]))
+
+
+def scored_windows(
+    stream: Stream, count: int, rng: np.random.Generator
+) -> tuple[dict[str, Any], np.ndarray]:
+    """Take the first held-out windows, and choose one scored position in each.
+
+    Returns:
+        The `inputs`, each one's position as `last`, and its `target`; and the windows' indices.
+        They are sorted by position, so that a causal model's chunks can be cut short.
+    """
+    examples = stream.examples("validation", np.arange(count))
+    scored = examples.targets != IGNORED
+    require(scored.any(1).all(), "a validation window has no target")
+    last = np.where(scored, rng.random(scored.shape), -1).argmax(1)
+    order = np.argsort(last, kind="stable")
+    return {
+        "inputs": Inputs.from_examples(examples)[order],
+        "last": torch.as_tensor(last[order]),
+        "target": torch.as_tensor(examples.targets[order, last[order]]),
+    }, order
 
 
 def read_out(model: Model, residual: Tensor) -> Tensor:

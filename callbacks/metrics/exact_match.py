@@ -9,7 +9,7 @@ import torch
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import require_next_token
 from emergence.datamodules.examples import IGNORED
-from emergence.datamodules.languages.pairs import END, Pairs
+from emergence.datamodules.pair_table import END, PairTable
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.inputs import Inputs
@@ -39,13 +39,16 @@ class ExactMatch(Metric):
 
     def check(self, stream: Stream, model: Model) -> None:
         require_at_least(1, pairs=self.pairs)
-        require(isinstance(stream.language, Pairs), "it needs the language Pairs")
+        require(
+            isinstance(stream.language, PairTable),
+            "it needs the language Pairs, or another of input-output pairs, such as Operations",
+        )
         require_next_token(stream, model)
-        assert isinstance(stream.language, Pairs)
+        assert isinstance(stream.language, PairTable)
         stream.language.members(self.split)
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
-        assert isinstance(stream.language, Pairs)
+        assert isinstance(stream.language, PairTable)
         self._language = stream.language
         members = self._language.members(self.split)
         chosen = stream.rng("exact_match").permutation(members)[: self.pairs]

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Chunk, Metric, Rows, Summary
-from emergence.callbacks.measuring.prompts import Prompts, read_out
-from emergence.datamodules.examples import IGNORED
+from emergence.callbacks.measuring.prompts import Prompts, read_out, scored_windows
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.inputs import Inputs
@@ -136,19 +135,10 @@ class Hydra(Metric):
         )
 
     def prepare(self, stream: Stream, model: Model) -> Chunk:
-        examples = stream.examples("validation", np.arange(self.prompts * (1 + self.donors)))
-        scored = examples.targets[: self.prompts] != IGNORED
-        require(scored.any(1).all(), "a validation window has no target")
-        last = np.where(scored, stream.rng("hydra").random(scored.shape), -1).argmax(1)
-        # Sorting by position lets a causal model's chunks be truncated.
-        order, windows = np.argsort(last, kind="stable"), Inputs.from_examples(examples)
-        inputs: Chunk = {
-            "inputs": windows[order],
-            "last": torch.as_tensor(last[order]),
-            "target": torch.as_tensor(examples.targets[order, last[order]]),
-        }
+        inputs, order = scored_windows(stream, self.prompts, stream.rng("hydra"))
         for donor in range(self.donors):
-            inputs[f"donor{donor}"] = windows[order + (1 + donor) * self.prompts]
+            donated = stream.examples("validation", order + (1 + donor) * self.prompts)
+            inputs[f"donor{donor}"] = Inputs.from_examples(donated)
         self._followed = model.layers if len(_sublayers(model)) > 1 else model.layers - 1
         untrained, chunks = model.untrained(), []
         for rows in torch.arange(self.prompts).split(self.chunk):

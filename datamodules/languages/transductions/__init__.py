@@ -1,0 +1,1 @@
+"""Generated tasks that map an input to an output."""
