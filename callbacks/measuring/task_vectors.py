@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from emergence.callbacks.measuring.metric import Rows
-from emergence.callbacks.measuring.prompts import Prompts, hits, pad
+from emergence.callbacks.measuring.prompts import Prompts, hits, pad, read_out
 from emergence.callbacks.measuring.standard_errors import REFITS
 from emergence.datamodules.stream import Stream
 from emergence.datamodules.task_prompts import TaskPrompts
@@ -223,16 +223,23 @@ def steered(
         Whether the answer is then the likeliest, and its probability: [batch, variant, 2].
     """
     variants = max(layers.shape[1], vectors.shape[1])
-    layers = layers.expand(len(answers), variants).reshape(-1, 1)
-    vectors = vectors.expand(-1, variants, -1).flatten(0, 1)
-    repeated = Prompts(*(part.repeat_interleave(variants, 0) for part in prompts))
-    write: dict[Address, Edit] = {
-        ("resid_post", layer): repeated.edit((vectors * (layers == layer)).add)
-        for layer in layers.unique().tolist()
-    }
-    logits, answers = repeated.run(model, write=write)[0], answers.repeat_interleave(variants)
-    judged = torch.stack([hits(logits, answers), _probability(logits, answers)], 1)
-    return judged.view(-1, variants, 2)
+    layers, vectors = layers.expand(len(answers), variants), vectors.expand(-1, variants, -1)
+    used = layers.unique().tolist()
+    read: list[Address] = [("resid_post", layer) for layer in used]
+    clean = model.run(prompts.tokens, read, stop=used[-1] + 1, logits=False)
+    judged = vectors.new_empty(len(answers), variants, 2)
+    for layer in used:  # The layers up to this one are the same in every variant.
+        here = layers == layer
+        rows = here.nonzero()[:, 0]
+        own = Prompts(prompts.tokens[rows], prompts.last[rows])
+        residual = own.edit(vectors[here].add)(clean["resid_post", layer][rows])
+        if layer + 1 < model.layers:
+            logits, _ = own.run(model, write={("resid_pre", layer + 1): residual}, start=layer + 1)
+        else:
+            logits = read_out(model, own.at_last(residual))
+        wanted = answers[rows]
+        judged[here] = torch.stack([hits(logits, wanted), _probability(logits, wanted)], 1)
+    return judged
 
 
 def _probability(logits: Tensor, answers: Tensor) -> Tensor:
