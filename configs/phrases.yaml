@@ -13,7 +13,7 @@ model:
     init_args:
       mlp: none
       positions: offset_bias
-      offset_scale: 40  # at 10, the previous-token head takes several times as long
+      offset_scale: 40  # so that the previous-token head forms sooner
       embedding_std: 0.3
   optimizer:
     class_path: torch.optim.AdamW

@@ -16,12 +16,12 @@ from emergence.lightning_modules.sites import Address, Edit
 
 @dataclass
 class StreamErasure(Metric):
-    """How far the true token's logit falls when the whole residual stream is zeroed k blocks earlier.
+    """How far the true token's logit falls when the residual stream is zeroed k blocks earlier.
 
     The logit is read after each block through the final norm and the unembedding, and centred.
     `drop/kK` is the mean over the blocks that have K before them. Zeroing the stream erases the
-    input, so nothing later can repair it. The drop is then about the clean logit, which is its null,
-    and it has no onset. `Hydra` measures self-repair.
+    input, so nothing later can repair it. The drop is then about the clean logit, which is its
+    null, and it has no onset. `Hydra` measures self-repair.
 
     Args:
         distances: The most blocks between the erasure and the reading.

@@ -32,7 +32,7 @@ def relation_sheet(related: Related) -> Sheet:
     caption = (
         "Spearman's correlations, with 95% intervals over runs. Across seeds compares the runs at "
         f"equal steps; its null is 0, and its interval needs {FEWEST_RUNS} runs. Over training "
-        "follows each run through its steps, and is high for any two scores that rise with training."
+        "follows each run through its steps, and is high for any two scores that both rise."
     )
     return Sheet("correlations", "How the scores relate", caption, rows)
 

@@ -54,7 +54,7 @@ def first_step(runs: Iterable[Run]) -> int:
 
 
 def pairing(runs: list[Run], others: list[Run]) -> list[int] | None:
-    """The place among `others` of the run with each run's seeds; None unless all of them pair up."""
+    """The place among `others` of the run with each run's seeds; None unless all pair up."""
     if [run.name for run in runs] == [run.name for run in others]:
         return list(range(len(runs)))
     every = [set(run.seeds) for run in runs + others]

@@ -1,8 +1,8 @@
-"""Judge a sweep's comparisons, by a rule that stays valid when seeds are added until one is decided.
+"""Judge a sweep's comparisons, by a rule that stays valid when seeds are added to decide them.
 
-A comparison is judged only at numbers of seeds that were fixed beforehand, its looks. The 5% chance
-of error is divided equally among them (Bonferroni), so the interval at whichever look ends it covers
-the truth with a chance of 95% or more.
+A comparison is judged only at its looks, which are numbers of seeds that were fixed beforehand. The
+5% chance of error is divided equally among them (Bonferroni), so the interval at whichever look
+ends it covers the truth with a chance of 95% or more.
 """
 
 import math
@@ -209,8 +209,8 @@ def verdict_sheet(verdicts: list[Verdict]) -> Sheet:
         rows.append(row | {"seeds_to_decide": each.seeds_to_decide, "note": note})
     caption = (
         "Each comparison is judged at numbers of seeds that were fixed beforehand, until its "
-        "interval lies beyond the margin around the expected value, or within it. The intervals are "
-        "widened for those repeated looks, and hold at 95% or more. An estimate that ended a "
+        "interval lies beyond the margin around the expected value, or within it. The intervals "
+        "are widened for those repeated looks, and hold at 95% or more. An estimate that ended a "
         "comparison early tends to overstate the effect."
     )
     return Sheet("comparisons", "The planned comparisons", caption, rows)

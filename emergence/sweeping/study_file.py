@@ -54,7 +54,7 @@ def read_study(
         headline = {str(score): score for score in headline}
     require(
         isinstance(headline, dict) and all(isinstance(score, str) for score in headline.values()),
-        "headline must list scores, or give each a title, as in 'Copying: induction/recall_accuracy'",
+        "headline must list scores, or give each a title, as in 'Loss: validation/loss'",
     )
     relate, figure = content.get("relate") or [], content.get("figure")
     require(
@@ -120,7 +120,7 @@ def _select(
     ]
     require(
         len(found) == 1 or (found and several),
-        f"{where} matches {len(found)} conditions, and must match one; give a cell's name, or swept "
-        f"settings as the file spells them, such as {next(iter(conditions.values()))}",
+        f"{where} matches {len(found)} conditions, and must match one; give a cell's name, or "
+        f"swept settings as the file spells them, such as {next(iter(conditions.values()))}",
     )
     return found

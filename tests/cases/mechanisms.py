@@ -10,6 +10,7 @@ CASES = {
         ("FunctionVector", TASKS, {"prompts": 4, "shuffled_prompts": 2, "chunk": 6}),
         ("Hydra", DOCUMENTS, {"prompts": 9, "donors": 2, "chunk": 3}),
         ("InductionOrder", DOCUMENTS, {"orders": 2, "sequences": 6, "chunk": 2}),
+        ("StreamErasure", DOCUMENTS, {"distances": 1, "prompts": 9, "chunk": 3}),
         ("ValidMass", DOCUMENTS, {"windows": 9, "chunk": 3}),
     ]
 }

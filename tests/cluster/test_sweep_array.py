@@ -8,7 +8,7 @@ import pytest
 
 from emergence.run.folder import RunFolder
 from tests.cluster.test_slurm import Batch
-from tests.runs import TINY, assert_identical, fit, logged_step, until
+from tests.runs import TINY, assert_identical, fit, logged_step, report_table, until
 
 pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.slow]
 
@@ -44,3 +44,15 @@ def test_an_array_survives_a_warning_and_a_killed_task(cluster, tmp_path):
     for seed in (0, 1):
         alone = fit(tmp_path / f"alone{seed}", steps, f"--seed_everything={seed}")
         assert_identical(runs[seed], alone)
+
+
+def test_a_sweep_goes_on_by_itself_to_its_next_look_and_its_report(cluster, tmp_path):
+    compare = {"open": {"correlation": ["validation/loss", "validation/accuracy"]}}
+    sweep = {"base": TINY[1], "seeds": 2, "looks": [2, 3], "compare": compare}
+    (tmp_path / "s.yaml").write_text(json.dumps(sweep))
+    job = Batch(cluster, tmp_path, "", "s.yaml", "--report", script="sweep.sh")
+    assert job.wait() == "COMPLETED", job.log.read_text()
+    until((tmp_path / "runs/s/report/index.html").exists, job.log, pause=0.5)
+    until(lambda: not job.command("squeue", "--noheader"), pause=0.5)
+    (row,) = report_table(tmp_path / "runs/s", "comparisons")
+    assert (row["seeds"], row["verdict"]) == ("3", "undecided at the limit")

@@ -8,7 +8,7 @@ import pytest
 
 from emergence.commands import report
 from emergence.run.folder import RunFolder
-from tests.runs import TINY, assert_identical, fit, logged_step, until
+from tests.runs import TINY, assert_identical, fit, logged_step, report_table, until
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -65,3 +65,30 @@ def test_ctrl_c_saves_the_runs_under_way_and_starts_no_more(tmp_path):
     assert process.wait() == 128 + signal.SIGINT
     assert first.record()["status"] == "stopped" and first.record()["step"] > 4
     assert not (tmp_path / "runs" / "seed=1").exists()
+
+
+def test_seeds_are_added_only_for_what_is_undecided_and_a_late_plan_is_marked(tmp_path):
+    loss = "validation/loss"
+    # The untrained model's loss is near the expected value, and the trained one's is far from 0.
+    compare = {
+        "sure": {"score": loss, "of": "a"},
+        "open": {"lead": loss, "of": "b", "expected": 0.15},
+    }
+    cells = {"a": {}, "b": {"model.optimizer.lr": 1e-6}}
+    content = {"cells": cells, "seeds": 2, "looks": [2, 3], "compare": compare}
+    content |= {"headline": {"Loss": loss}, "figure": "headline"}
+    content["relate"] = [[loss, "validation/accuracy"]]
+    code, shown = sweep(tmp_path, "--report", **content)
+    assert code == 0 and shown.endswith("report/headline.png\n"), shown
+    names = {path.parent.name for path in (tmp_path / "runs").glob("*/run.json")}
+    assert names == {"a,seed=0", "a,seed=1", "b,seed=0", "b,seed=1", "b,seed=2"}
+    rows = report_table(tmp_path / "runs", "comparisons")
+    assert [(row["seeds"], row["note"]) for row in rows] == [("2", ""), ("3", "")]
+    assert (
+        rows[0]["verdict"] == "higher" and len(report_table(tmp_path / "runs", "correlations")) == 2
+    )
+
+    compare["sure"]["expected"] = 0.01
+    assert "Nothing to start" in sweep(tmp_path, "--report", **content)[1]
+    rows = report_table(tmp_path / "runs", "comparisons")
+    assert ["after some of its runs" in row["note"] for row in rows] == [True, False]

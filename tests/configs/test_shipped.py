@@ -24,6 +24,7 @@ FEW = {
     "Induction": {"sequences": 1},
     "InductionOrder": {"sequences": 1},
     "Oracle": {"windows": 2},
+    "StreamErasure": {"prompts": 2},
     "StructuralProbe": {"sentences": 6, "steps": 1},
     "TreeProjection": {"sentences": 1, "thresholds": [0]},
     "Validation": {"windows": 1},

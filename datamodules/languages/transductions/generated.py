@@ -1,4 +1,4 @@
-"""What the generated tasks share: a fixed set of pairs, of which no held-out input is trained on."""
+"""What the generated tasks share: a fixed set of pairs, with inputs held out for validation."""
 
 from abc import abstractmethod
 from dataclasses import dataclass

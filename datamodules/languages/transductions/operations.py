@@ -84,15 +84,15 @@ class Operations(GeneratedPairs):
         require_at_least(2, depth=self.depth)
         require(
             self.depth < self.size <= MAX_SIZE,
-            f"size is {self.size}; it must be at most {MAX_SIZE}, and above depth, so that an input "
-            "can be deeper than those of training without being longer",
+            f"size is {self.size}; it must be at most {MAX_SIZE}, and above depth, so that an "
+            "input can be deeper than those of training without being longer",
         )
         branches = max(OPERATIONS[name][0] for name in self.operations)
         most = sum(branches**level for level in range(self.depth))
         require(
             self.size < most,
-            f"size is {self.size}, but depth {self.depth} holds only {most} operations, so no input "
-            "could be longer without being deeper; raise depth, or lower size",
+            f"size is {self.size}, but depth {self.depth} holds only {most} operations, so no "
+            "input could be longer without being deeper; raise depth, or lower size",
         )
         for each in self.held_out:
             require(

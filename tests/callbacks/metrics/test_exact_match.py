@@ -6,7 +6,7 @@ from torch.nn import functional
 from emergence.callbacks import ExactMatch, evaluate
 from emergence.datamodules import Balancer, Pairs, Stream
 from emergence.datamodules.files.pairs import read_pairs
-from emergence.datamodules.languages.pairs import END, SEPARATOR, START
+from emergence.datamodules.pair_table import END, SEPARATOR, START
 from emergence.errors import UserError
 from emergence.lightning_modules import Inputs, Transformer
 from tests.cases.syntax import PAIRS

@@ -228,3 +228,15 @@ def test_an_oracle_that_does_not_sum_to_one_is_refused():
 def test_bad_settings_are_refused_by_check(settings, message):
     with pytest.raises(UserError, match=message):
         Oracle(**settings).check(trees(), untrained(trees()))
+
+
+def test_the_shortfall_is_the_best_oracles_accuracy_less_the_models():
+    stream = Stream(Coins())
+    oracles = stream.language.oracles()
+    best = evaluate(Oracle(), stream, Predicting(stream, oracles["laplace"]))
+    assert best.scalars["accuracy_shortfall"] == 0
+    fair = evaluate(Oracle(), stream, Predicting(stream, oracles["fair"]))
+    lead = fair.scalars["accuracy/laplace"] - 0.5
+    assert lead > 0.15 and fair.scalars["accuracy_shortfall"] == pytest.approx(lead)
+    assert fair.nulls["accuracy_shortfall"] == pytest.approx(lead)
+    assert 0 < fair.errors["accuracy_shortfall"] < 0.02
