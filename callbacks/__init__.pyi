@@ -1,11 +1,13 @@
 from .analysis import Analysis as Analysis
 from .analysis import Schedule as Schedule
+from .changes import Changes as Changes
 from .measuring.measurement import evaluate as evaluate
 from .measuring.metric import Metric as Metric
 from .measuring.metric import Summary as Summary
 from .metrics.acceptance import Acceptance as Acceptance
 from .metrics.ancestor_probe import AncestorProbe as AncestorProbe
 from .metrics.attention_height import AttentionHeight as AttentionHeight
+from .metrics.circuit import Circuit as Circuit
 from .metrics.context_patching import ContextPatching as ContextPatching
 from .metrics.exact_match import ExactMatch as ExactMatch
 from .metrics.function_vector import FunctionVector as FunctionVector

@@ -30,7 +30,7 @@ from emergence.datamodules.stream import Stream
 from emergence.errors import DamagedError, require
 from emergence.lightning_modules.adapters.adapter import Adapter
 from emergence.lightning_modules.language_model import LanguageModel
-from emergence.lightning_modules.loading import load_weights, save_snapshot
+from emergence.lightning_modules.loading import load_interventions, load_weights, save_snapshot
 from emergence.lightning_modules.model import Model
 from emergence.lightning_modules.zero import full_weights
 from emergence.onsets import Mechanism, Stages, find_onsets
@@ -250,6 +250,7 @@ class Analysis(Callback):
         for step, names in missing.items():
             with suppress(DamagedError):
                 self._load(trainer, load_weights(folder.snapshot(step)))
+                self._replica.interventions = load_interventions(folder.snapshot(step))
                 for name in names:
                     if not self.outcome.interrupted:
                         self._measure(trainer, name, step)
@@ -266,6 +267,7 @@ class Analysis(Callback):
             del self._replica
             self._replica = replicate(self._network)
         self._replica.to(trainer.strategy.root_device).load_state_dict(weights)
+        self._replica.interventions = self._network.interventions
 
     def _measure(self, trainer: Trainer, name: str, step: int | None) -> dict[str, float]:
         """Measure the replica, and record the result at `step` unless that is None.

@@ -23,6 +23,7 @@ class Checkpointing(Callback):
         minutes: Save once this long has passed since the last save.
         every: Also save every this many steps.
         keep: How many checkpoints to keep.
+        at: Also save at these steps, and keep those for good, so that a fork there replays nothing.
 
     Attributes:
         saved_step: The step from which the run would resume.
@@ -36,7 +37,10 @@ class Checkpointing(Callback):
         minutes: float = 10.0,
         every: int | None = None,
         keep: int = 2,
+        at: list[int] | None = None,
     ) -> None:
+        self.at = set(at or ())
+        require(min(self.at, default=1) > 0, f"checkpoint.at is {at}; its steps must be above 0")
         require_at_least(1, every=every, keep=keep)
         require(minutes > 0, f"checkpoint.minutes is {minutes}; it must be above 0")
         self.analysis, self.checkpoints, self.seconds = analysis, checkpoints, seconds
@@ -62,7 +66,7 @@ class Checkpointing(Callback):
             self.seconds is not None and now - self._began > self.seconds,
         )
         ending = outcome.signal is not None or outcome.out_of_time
-        regular = self.every is not None and step % self.every == 0
+        regular = step in self.at or (self.every is not None and step % self.every == 0)
         if ending or overdue or regular or self.analysis.schedule.is_due(step, trainer.max_steps):
             self._save(trainer, module)
         elif step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
@@ -87,7 +91,7 @@ class Checkpointing(Callback):
             if recording := self.analysis.recording:
                 recording.logger.flush()
                 stage = zero_stage(trainer.strategy)
-                self.checkpoints.commit(step, stage, trainer.world_size, self.keep)
+                self.checkpoints.commit(step, stage, trainer.world_size, self.keep, step in self.at)
         except (OSError, RuntimeError):
             shutil.rmtree(staging.parent, ignore_errors=True)  # It may have filled the disk.
             raise

@@ -45,6 +45,9 @@ class Corpus(Stream, LightningDataModule):
         batch_size: The number of windows in an optimiser step, over all ranks and accumulated
             batches.
         workers: The number of loader processes for each rank; 0 samples in the training process.
+
+    Attributes:
+        later_streams: The training data from each step on at which `Changes` alters it.
     """
 
     batch_size: int = 32
@@ -53,6 +56,7 @@ class Corpus(Stream, LightningDataModule):
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
         super().__post_init__()
+        self.later_streams: dict[int, Stream] = {}
         self.check_counts(batch_size=self.batch_size)
         require_at_least(0, workers=self.workers)
         if (seed := global_seed()) is not None:
@@ -68,6 +72,11 @@ class Corpus(Stream, LightningDataModule):
     def tokens_per_step(self) -> int:
         """The number of tokens read in one optimiser step."""
         return self.batch_size * self.language.context
+
+    def stream_of(self, split: str, step: int) -> Stream:
+        """The stream that a step's windows come from. Only the training data ever changes."""
+        begun = (each for at, each in self.later_streams.items() if split == TRAIN and at <= step)
+        return [self, *begun][-1]
 
     def check_split(self, ranks: int, accumulation: int) -> None:
         """Refuse a global batch that cannot be shared out evenly."""
@@ -124,7 +133,8 @@ class Steps(IterableDataset):
         share = self.corpus.batch_size // self.ranks
         for step in islice(count(self.first + offset, stride), self.length):
             first = step * self.corpus.batch_size + self.rank * share
-            examples = self.corpus.examples(self.split, np.arange(first, first + share))
+            stream = self.corpus.stream_of(self.split, step)
+            examples = stream.examples(self.split, np.arange(first, first + share))
             arrays = {"inputs": examples.inputs, "targets": examples.targets}
             if "prefix" in examples.windows.latents:
                 arrays["prefix"] = examples.windows.latents["prefix"]

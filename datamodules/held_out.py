@@ -36,8 +36,8 @@ def variant(language: Language, changes: Mapping[str, Any]) -> Language:
     changed = replace(language, **{name: checked[name] for name in changes})  # type: ignore[type-var]
     require(
         changed.context == language.context,
-        f"{dict(changes)} changes the context from {language.context} to {changed.context}; "
-        "a test set must keep it",
+        f"{dict(changes)} changes the context from {language.context} to {changed.context}, "
+        "which the model must keep",
     )
     if any(name in language.input_files for name in changes):
         return changed

@@ -29,7 +29,7 @@ def main() -> None:
     if name in ("-h", "--help"):
         print(usage())
         return
-    if name == "fit":
+    if name in ("fit", "fork"):
         # Importing torch takes seconds, and SLURM's warning signal would kill the process if it
         # arrived in that time.
         signals.catch(signal.SIGUSR1)

@@ -1,6 +1,11 @@
 from .adapters.adapter import Adapter as Adapter
 from .adapters.huggingface.network import HuggingFace as HuggingFace
 from .inputs import Inputs as Inputs
+from .interventions.clamp import Clamp as Clamp
+from .interventions.forbid import Forbid as Forbid
+from .interventions.freeze import Freeze as Freeze
+from .interventions.intervention import Intervention as Intervention
+from .interventions.knockout import Knockout as Knockout
 from .language_model import LanguageModel as LanguageModel
 from .loading import load_model as load_model
 from .model import Model as Model

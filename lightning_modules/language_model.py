@@ -1,7 +1,7 @@
 """The one LightningModule: loss, optimiser and learning-rate schedule."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal
 
 import torch
@@ -9,7 +9,9 @@ from lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim import Adam, AdamW, Optimizer
+from torch.utils.hooks import RemovableHandle
 
+from emergence.core.classes import describe
 from emergence.core.lightning_internals import reset_batch_counts
 from emergence.core.monitoring import log_values, monitored_groups, never_checks, show_to_monitors
 from emergence.datamodules.corpus import Batch, global_seed
@@ -17,12 +19,14 @@ from emergence.datamodules.counter_rng import make_key
 from emergence.datamodules.examples import IGNORED, Shape
 from emergence.errors import require, require_at_least
 from emergence.lightning_modules.inputs import Inputs
-from emergence.lightning_modules.loading import describe_model, rebuild_model
+from emergence.lightning_modules.interventions.checking import check_interventions, check_starts
+from emergence.lightning_modules.interventions.intervention import Intervention
+from emergence.lightning_modules.loading import describe_model, rebuild_intervention, rebuild_model
 from emergence.lightning_modules.model import Model, reseed, seeded
 from emergence.lightning_modules.networks.transformer.network import Transformer
 from emergence.lightning_modules.optimizers import describe_optimizer, rebuild_optimizer
 from emergence.lightning_modules.transfer import freeze_all_but_head, take_weights
-from emergence.lightning_modules.zero import check_accumulation
+from emergence.lightning_modules.zero import check_accumulation, unchanged
 
 
 class LanguageModel(LightningModule):
@@ -45,8 +49,10 @@ class LanguageModel(LightningModule):
         compile: Train through `torch.compile`.
         seed: Seeds dropout, and the weights of a network that is made here. Null is the seed of
             `seed_everything`, or 0.
+        interventions: What to do to the network during training, by name.
 
     Attributes:
+        later_rates: The full learning rate from each step on at which `Changes` sets one.
         step_log: The values that the current batch has logged. It is empty unless the batch ends a
             logged step.
     """
@@ -65,6 +71,7 @@ class LanguageModel(LightningModule):
         freeze: bool = False,
         compile: bool = False,
         seed: int | None = None,
+        interventions: Mapping[str, Intervention] | None = None,
     ) -> None:
         super().__init__()
         require_at_least(0, warmup=warmup)
@@ -86,7 +93,16 @@ class LanguageModel(LightningModule):
             take_weights(self.network, init_from)
         if freeze:
             freeze_all_but_head(self.network)
+        self.interventions = {
+            name: rebuild_intervention(each) if isinstance(each, Mapping) else each
+            for name, each in (interventions or {}).items()
+        }
+        check_interventions(self.interventions, self.network)
+        self._intervene_after(0)
+        self._frozen: list[Tensor] = []
+        self._gradient_hooks: list[RemovableHandle] = []
         self.full_rates: list[float] = []
+        self.later_rates: dict[int, float] = {}
         self.step_log: dict[str, float] = {}
 
     def config(self) -> dict[str, Any]:
@@ -102,6 +118,20 @@ class LanguageModel(LightningModule):
             "compile": self.compiles,
             "seed": self.seed,
         }
+
+    def _intervene_after(self, steps: int) -> None:
+        """Give the network the interventions of the update that follows this many steps."""
+        if self.interventions:
+            own = self.interventions.values()
+            self.network.interventions = tuple(each for each in own if each.applies_after(steps))
+
+    def _freeze(self, names: Collection[str]) -> None:
+        """Hide these weights' gradients from clipping and from the optimiser's moments."""
+        for hook in self._gradient_hooks:
+            hook.remove()
+        named = self.network.named_parameters() if names else ()
+        self._frozen = [weight for name, weight in named if name in names and weight.requires_grad]
+        self._gradient_hooks = [weight.register_hook(torch.zeros_like) for weight in self._frozen]
 
     def rate_factor(self, step: int, steps: int) -> float:
         """The factor on the full learning rate, for the update that follows `step` updates."""
@@ -129,6 +159,8 @@ class LanguageModel(LightningModule):
             check_accumulation(self.trainer)
             objective = getattr(self.trainer.datamodule, "objective", None)  # type: ignore[attr-defined]
             self.check_objective(objective)
+            if self.trainer.max_steps >= 0:
+                check_starts(self.interventions, self.trainer.max_steps)
 
     def check_objective(self, objective: str | None) -> None:
         """Refuse a network that would be given the answers."""
@@ -146,11 +178,11 @@ class LanguageModel(LightningModule):
             f"the {self.schedule} schedule needs to know the last step; give the Trainer max_steps",
         )
         self._steps = int(steps) if bounded else 0
-        self._sets_rate = bool(self.warmup) or self.schedule != "constant"
+        self._sets_rate = bool(self.warmup or self.later_rates) or self.schedule != "constant"
         require(
             not self._sets_rate or (self.full_rates and not self.trainer.lr_scheduler_configs),
-            "warmup and schedule would override the learning rate of your own optimiser or "
-            "scheduler; leave them out",
+            "warmup, schedule and changes would override the learning rate of your own optimiser "
+            "or scheduler; leave them out",
         )
         monitored = monitored_groups(self.trainer)
         require(
@@ -166,11 +198,25 @@ class LanguageModel(LightningModule):
         step, trainer = self.global_step, self.trainer
         part = batch_idx % trainer.accumulate_grad_batches
         reseed(make_key("dropout", self.seed, step, part, self.global_rank), self.device)
+        self._intervene_after(step)
+        network = self.network
+        self._freeze(
+            {name for each in network.interventions for name in each.frozen_weights(network)}
+        )
         if not self._sets_rate:
             return
         factor = self.rate_factor(step, self._steps)
-        for group, rate in zip(trainer.optimizers[0].param_groups, self.full_rates, strict=True):
-            group["lr"] = rate * factor
+        changed = [rate for at, rate in self.later_rates.items() if at <= step]
+        for group, first in zip(trainer.optimizers[0].param_groups, self.full_rates, strict=True):
+            group["lr"] = (changed[-1] * group.get("lr_scale", 1.0) if changed else first) * factor
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        # Momentum and weight decay would move a frozen weight although its gradient is zero.
+        with unchanged(self.trainer.strategy, self._frozen):
+            super().optimizer_step(*arguments, **options)
+
+    def on_train_end(self) -> None:
+        self._freeze(())
 
     def forward(self, inputs: Tensor | Inputs) -> Tensor:
         """The logits."""
@@ -239,7 +285,11 @@ class LanguageModel(LightningModule):
             "shape": network["settings"]["shape"],
             "network": network,
             "init_from": None,  # The checkpoint's own weights replace the initial ones.
+            "interventions": describe(self.interventions),
         }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._intervene_after(max(checkpoint.get("global_step", 0) - 1, 0))
 
 
 def _network(shape: Shape, network: Any, seed: int) -> Model:

@@ -11,10 +11,11 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from emergence.core.atomic import replacing
-from emergence.core.classes import class_path, require_trusted
+from emergence.core.classes import class_path, describe, require_trusted
 from emergence.errors import DamagedError, UserError, require
 from emergence.lightning_modules.adapters.huggingface.network import HuggingFace
 from emergence.lightning_modules.adapters.huggingface.revisions import Published, locate
+from emergence.lightning_modules.interventions.intervention import Intervention
 from emergence.lightning_modules.model import Model, seeded
 from emergence.run.folder import RunFolder
 
@@ -32,22 +33,41 @@ def rebuild_model(description: Mapping[str, Any], trusted: Collection[str] | Non
     module, name = description["module"], description["class"]
     if module.startswith(f"{PACKAGE}."):  # Format 1 named the file that a class of ours was in.
         module = PACKAGE
-    require_trusted(f"{module}.{name}", trusted)
-    kind = getattr(sys.modules.get(module), name, None)
-    if not (isinstance(kind, type) and issubclass(kind, Model)):
-        raise UserError(f"{module}.{name} is not a model")
+    kind = _stored_class(f"{module}.{name}", Model, trusted)
     with seeded(0):
         return kind.from_settings(description["settings"])
 
 
+def rebuild_intervention(
+    description: Mapping[str, Any], trusted: Collection[str] | None = None
+) -> Intervention:
+    """Build an intervention from what `describe` gave. `trusted` is as in `require_trusted`."""
+    kind = _stored_class(description["class_path"], Intervention, trusted)
+    return kind(**description["init_args"])
+
+
+def _stored_class(path: str, base: type, trusted: Collection[str] | None) -> Any:
+    require_trusted(path, trusted)
+    module, _, name = path.rpartition(".")
+    kind = getattr(sys.modules.get(module), name, None)
+    require(
+        isinstance(kind, type) and issubclass(kind, base),
+        f"{path} is not a {base.__name__.lower()}",
+    )
+    return kind
+
+
 def save_snapshot(path: Path, model: Model, weights: Mapping[str, Tensor]) -> None:
-    """Store weights with the class and settings of the model that they belong to."""
+    """Store weights with the class, settings and interventions of the model they belong to."""
+    header = {"model": json.dumps(describe_model(model))}
+    if edited := [each for each in model.interventions if each.edits(model)]:
+        header["interventions"] = json.dumps(describe(edited))
     # Copy the weights, because safetensors refuses tied weights, which share their memory.
     tensors = {name: weight.to("cpu", copy=True).contiguous() for name, weight in weights.items()}
     with replacing(path) as temporary:
         # Avoid save_file, which makes the file private and hides a full disk in an error of its
         # own.
-        temporary.write_bytes(save(tensors, {"model": json.dumps(describe_model(model))}))
+        temporary.write_bytes(save(tensors, header))
 
 
 def load_weights(path: Path) -> dict[str, Tensor]:
@@ -58,6 +78,15 @@ def load_weights(path: Path) -> dict[str, Tensor]:
         raise DamagedError(f"{path} is damaged: {error}") from None
 
 
+def load_interventions(
+    path: Path, trusted: Collection[str] | None = None
+) -> tuple[Intervention, ...]:
+    """Load the interventions whose edits belong to a snapshot's model."""
+    with safe_open(path, "pt") as file:
+        stored = json.loads(file.metadata().get("interventions", "[]"))
+    return tuple(rebuild_intervention(each, trusted) for each in stored)
+
+
 def load_snapshot(path: Path, trusted: Collection[str] | None = None) -> Model:
     """Load the model in a snapshot, on the CPU and in eval mode."""
     weights = load_weights(path)
@@ -65,6 +94,7 @@ def load_snapshot(path: Path, trusted: Collection[str] | None = None) -> Model:
         with safe_open(path, "pt") as file:
             model = rebuild_model(json.loads(file.metadata()["model"]), trusted)
         model.load_state_dict(weights)
+        model.interventions = load_interventions(path, trusted)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     except (ValueError, KeyError, TypeError, RuntimeError) as error:
@@ -117,5 +147,7 @@ def load_model(
     require(revision is None, f"{source} is a run folder, and has no revisions; give a step")
     if into is None:
         return load_run(folder, step, None)
-    into.load_state_dict(load_weights(_snapshot(folder, step)))
+    snapshot = _snapshot(folder, step)
+    into.load_state_dict(load_weights(snapshot))
+    into.interventions = load_interventions(snapshot)
     return into.eval()

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,10 @@ from emergence.core.classes import class_path, describe
 from emergence.datamodules.examples import Shape
 from emergence.errors import UserError, require
 from emergence.lightning_modules.inputs import Inputs
-from emergence.lightning_modules.sites import SITES, Address, Edit, Trace
+from emergence.lightning_modules.sites import HEAD_INPUTS, SITES, Address, Edit, Trace
+
+if TYPE_CHECKING:
+    from emergence.lightning_modules.interventions.intervention import Intervention
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Model(nn.Module, ABC):
         causal: Whether a position sees only itself and earlier ones.
         takes_mask: Whether a pass can be told which positions may attend to which. If not,
             a prefix is read in the same way as any other tokens.
+        interventions: Those that are in force. Every pass makes their edits.
     """
 
     shape: Shape
@@ -51,6 +55,7 @@ class Model(nn.Module, ABC):
     width: int
     causal: bool
     takes_mask: bool = True
+    interventions: tuple["Intervention", ...] = ()
 
     @abstractmethod
     def layer_sites(self, layer: int) -> tuple[str, ...]:
@@ -60,7 +65,9 @@ class Model(nn.Module, ABC):
     def sites(self) -> tuple[str, ...]:
         """The sites that every layer has."""
         declared = [self.layer_sites(layer) for layer in range(self.layers)]
-        return tuple(site for site in SITES if all(site in sites for sites in declared))
+        return tuple(
+            site for site in SITES + HEAD_INPUTS if all(site in sites for sites in declared)
+        )
 
     def require_sites(self, *sites: str) -> None:
         """Raise a `UserError` that names those of the sites that some layer lacks."""
@@ -119,7 +126,8 @@ class Model(nn.Module, ABC):
             allowed is None or self.takes_mask,
             f"this {type(self).__name__} cannot take an attention mask",
         )
-        trace = Trace(self.layer_sites, layers, read, write)
+        standing = [each.edits(self) for each in self.interventions]
+        trace = Trace(self.layer_sites, layers, read, write, standing)
         mask = self._mask(length, inputs.prefix, allowed) if self.takes_mask else None
         self.traverse(tokens, trace, layers, mask, logits and layers.stop == self.layers)
         return trace
@@ -137,6 +145,14 @@ class Model(nn.Module, ABC):
     def forward(self, inputs: Tensor | Inputs) -> Tensor:
         """The logits."""
         return self.run(inputs).logits
+
+    def free_heads(self) -> Tensor:
+        """Booleans [layer, head], false for each head that an intervention overrides."""
+        free = torch.ones(self.layers, self.heads, dtype=torch.bool, device=self.device)
+        for each in self.interventions:
+            for head in each.overridden_heads(self):
+                free[head] = False
+        return free
 
     def output_projection(self, layer: int) -> Tensor:
         """The map from each head's `z` to the residual stream: [head, head width, width]."""

@@ -6,6 +6,8 @@ All the code that uses private names of DeepSpeed, or of Lightning's strategy fo
 import importlib.util
 import os
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -118,3 +120,24 @@ def full_weights(strategy: Strategy, network: nn.Module) -> dict[str, Tensor]:
                 kind = torch.float32 if value.is_floating_point() else value.dtype
                 weights[name] = value.detach().to("cpu", kind, copy=True)
     return weights
+
+
+@contextmanager
+def unchanged(strategy: Strategy, weights: list[Tensor]) -> Iterator[None]:
+    """Put these weights back as they were, after an optimiser step. Every rank must do so."""
+    if not isinstance(strategy, DeepSpeedStrategy):
+        before = [weight.detach().clone() for weight in weights]
+        yield
+        for weight, value in zip(weights, before, strict=True):
+            weight.detach().copy_(value)
+        return
+    from deepspeed import zero
+    from deepspeed.utils import safe_get_full_fp32_param, safe_set_full_fp32_param
+
+    before = [safe_get_full_fp32_param(weight).clone() for weight in weights]
+    yield
+    for weight, value in zip(weights, before, strict=True):
+        # The optimiser's float32 copy and the model's own are set separately.
+        safe_set_full_fp32_param(weight, value)
+        with zero.GatheredParameters([weight], modifier_rank=0, enabled=hasattr(weight, "ds_id")):
+            weight.data.copy_(value)

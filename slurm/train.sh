@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # sbatch [SLURM options] slurm/train.sh [arguments of emergence fit]
+# sbatch [SLURM options] slurm/train.sh fork [arguments of emergence fork]
 # bash slurm/train.sh [arguments of emergence fit]          without SLURM
 #
 # The header asks for nothing that a cluster could lack: one task, no GPU, the default time.
@@ -23,9 +24,10 @@ done
 emergence=$(command -v emergence) ||
     fail "emergence is not on PATH; activate its environment, or run ./bootstrap in the checkout"
 export PYTHONUNBUFFERED=1
+[[ ${1:-} == fork ]] || set -- fit "$@"
 
 if [[ -z ${SLURM_JOB_ID:-} ]]; then
-    exec "$emergence" fit "$@"
+    exec "$emergence" "$@"
 fi
 
 layout=${SLURM_TASKS_PER_NODE:-1}
@@ -54,7 +56,7 @@ launch=(--nodes="$SLURM_JOB_NUM_NODES" --ntasks=$((SLURM_JOB_NUM_NODES * tasks))
 launch+=(--ntasks-per-node="$tasks" --kill-on-bad-exit=1)
 # Since 22.05, srun does not take this from the job.
 [[ -z ${SLURM_CPUS_PER_TASK:-} ]] || launch+=(--cpus-per-task="$SLURM_CPUS_PER_TASK")
-srun "${launch[@]}" "$emergence" fit "$@" &
+srun "${launch[@]}" "$emergence" "$@" &
 step=$!
 while true; do
     wait "$step"

@@ -13,6 +13,7 @@ from lightning import Callback
 from emergence.callbacks import Metric, Summary
 from emergence.datamodules import Language, Windows
 from emergence.datamodules.examples import IGNORED
+from emergence.lightning_modules import Intervention
 from emergence.onsets import Mechanism
 
 
@@ -30,6 +31,16 @@ class Ragged(Language):
         tokens = super().draw(key, indices).tokens
         scored = np.arange(self.context) < 3 * tokens[:, :1]
         return Windows(tokens, {"targets": np.where(scored, np.roll(tokens, -1, 1), IGNORED)})
+
+
+@dataclass
+class Damp(Intervention):
+    """Scales what the first block adds up to."""
+
+    factor: float = 0.5
+
+    def edits(self, model):
+        return {("resid_post", 0): lambda value: self.factor * value}
 
 
 @dataclass

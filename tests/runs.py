@@ -50,18 +50,18 @@ def _rank(arguments, environment, log):
     os.environ.update(environment)
     for descriptor in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), descriptor)
-    sys.argv = ["emergence", "fit", *arguments]
+    sys.argv = ["emergence", *arguments]
     command()
 
 
 class Job:
-    """`emergence fit` in processes of its own, started as torchrun would start them."""
+    """`emergence fit` or `fork` in processes of its own, started as torchrun would start them."""
 
-    def __init__(self, folder, *arguments, ranks=1, base=TINY):
+    def __init__(self, folder, *arguments, ranks=1, base=TINY, command="fit"):
         self.folder, self.log = RunFolder(folder), Path(f"{folder}.log")
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
-        arguments = [*base, "--run_dir", str(folder), *map(str, arguments)]
+        arguments = [command, *base, "--run_dir", str(folder), *map(str, arguments)]
         self.processes = []
         for rank in range(ranks):
             environment = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GROUP_RANK": 0}

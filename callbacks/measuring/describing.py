@@ -16,6 +16,7 @@ from lightning.pytorch.callbacks import (
 )
 from torch import Tensor
 
+from emergence.callbacks.changes import Changes
 from emergence.callbacks.measuring.identifying import identify
 from emergence.callbacks.measuring.metric import Metric
 from emergence.core.classes import (
@@ -83,6 +84,12 @@ def identify_objects(
         "trainer": settings,
         "metrics": describe(metrics),
     }
+    module = trainer.lightning_module
+    if isinstance(module, LanguageModel) and module.interventions:
+        config["interventions"] = describe(module.interventions)
+    for each in callbacks_of(trainer):
+        if isinstance(each, Changes) and each.timeline:
+            config["changes"] = describe(each.timeline)
     return identify(config, data)
 
 

@@ -1,20 +1,52 @@
 """Controls for where a head attends, which a head that ignores the tokens passes equally well."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.prompts import words
 from emergence.datamodules.language import Language
+from emergence.lightning_modules.interventions.intervention import Head
+from emergence.lightning_modules.model import Model
+from emergence.run.summary import Summary
 
 
-def best_head(scores: np.ndarray, controls: np.ndarray) -> tuple[float, float]:
-    """The highest of the heads' scores, and its null.
+class BestHead(NamedTuple):
+    """The highest of the heads' scores, its null, and the head that is furthest above its own."""
+
+    score: float
+    null: float
+    head: Head
+
+    def record(self, summary: Summary, name: str) -> None:
+        """Add it to a summary under this name."""
+        summary.scalars[name], summary.nulls[name] = self.score, self.null
+        summary.heads[name] = [self.head]
+
+
+def free_heads(model: Model, batch: int) -> Tensor:
+    """Rows [batch, layer, head] that are true at the heads which may count as the best."""
+    return model.free_heads().expand(batch, -1, -1)
+
+
+def argmax_head(values: np.ndarray, free: np.ndarray) -> Head:
+    """The free head with the highest value. Both arrays are [layer, head]."""
+    layer, head = np.unravel_index(np.where(free, values, -np.inf).argmax(), values.shape)
+    return int(layer), int(head)
+
+
+def best_head(scores: np.ndarray, controls: np.ndarray | float, free: np.ndarray) -> BestHead:
+    """Choose among the free heads, of which there must be one. The arrays are [layer, head].
 
     The score exceeds the null by the largest lead of any head over its own control. So the null is
     the best head's control, unless that head hides a weaker one that has the mechanism.
     """
-    return float(scores.max()), float(scores.max() - (scores - controls).max())
+    leads, highest = scores - controls, scores[free].max()
+    head = argmax_head(leads, free)
+    null = controls if isinstance(controls, float) else highest - leads[head]
+    return BestHead(float(highest), float(null), head)
 
 
 def nearby_attention(pattern: Tensor, first: int) -> Tensor:
@@ -24,13 +56,13 @@ def nearby_attention(pattern: Tensor, first: int) -> Tensor:
     return (pattern[..., queries, keys] * (keys >= 0)).mean(-2)
 
 
-def previous_token_head(nearby: np.ndarray) -> tuple[float, float]:
+def previous_token_head(nearby: np.ndarray, free: np.ndarray) -> BestHead:
     """The best previous-token score and its null, from `nearby_attention` [layer, head, 3].
 
     A head's control is its attention on either side of the previous token, so that a preference for
     recent tokens does not count.
     """
-    return best_head(nearby[..., 1], nearby[..., [0, 2]].max(-1))
+    return best_head(nearby[..., 1], nearby[..., [0, 2]].max(-1), free)
 
 
 def unmatched(ids: np.ndarray, language: Language, rng: np.random.Generator) -> np.ndarray:

@@ -26,6 +26,7 @@ from emergence.datamodules.input_files import file_holders, file_settings, is_in
 from emergence.datamodules.language import Language
 from emergence.datamodules.stream import Stream
 from emergence.errors import UserError
+from emergence.lightning_modules.interventions.intervention import Intervention
 from emergence.lightning_modules.language_model import LanguageModel
 from emergence.run.definition import Definition
 from emergence.run.folder import RunFolder
@@ -93,7 +94,7 @@ def input_paths(config: dict[str, Any]) -> Iterator[str]:
     """The files that a config names, and those that define its plug-ins."""
     for _, kind, settings in file_holders(config, GROUPS):
         source = getattr(sys.modules[kind.__module__], "__file__", None)
-        if source and not is_shipped(kind) and issubclass(kind, Language | Metric):
+        if source and not is_shipped(kind) and issubclass(kind, Language | Metric | Intervention):
             yield source
         for setting in file_settings(kind, settings):
             texts = paths_in(settings[setting])
@@ -103,6 +104,8 @@ def input_paths(config: dict[str, Any]) -> Iterator[str]:
 def with_first_windows(identity: Identity, stream: Stream) -> Identity:
     """Add the fingerprint of the first training windows, which needs the grammar to be built."""
     samples = {**identity.samples, "the first windows": windows_fingerprint(stream)}
+    for step, later in stream.later_streams.items() if isinstance(stream, Corpus) else ():
+        samples[f"the windows from step {step}"] = windows_fingerprint(later)
     return replace(identity, samples=samples)
 
 

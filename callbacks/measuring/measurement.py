@@ -18,7 +18,7 @@ from emergence.errors import UserError, require, require_at_least
 from emergence.lightning_modules.inputs import Inputs
 from emergence.lightning_modules.model import Model, seeded
 from emergence.onsets import Mechanism, Stages
-from emergence.run.table import check_metric_name
+from emergence.run.table import check_name
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def prepare_metrics(
 ) -> dict[str, "Measurement"]:
     """Check every metric, and only then build their inputs, which can take minutes."""
     for name, metric in metrics.items():
-        check_metric_name(name)
+        check_name(name)
         with _naming_errors(name), _isolated(model):
             require_at_least(1, chunk=metric.chunk, stride=metric.stride)
             metric.check(stream, model)

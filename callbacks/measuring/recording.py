@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from typing import Any
 
 import numpy as np
 from lightning import Trainer
@@ -14,14 +15,17 @@ from emergence.callbacks.measuring.describing import (
 )
 from emergence.callbacks.measuring.identifying import define_metrics, with_first_windows
 from emergence.callbacks.measuring.metric import Metric, live_metrics
+from emergence.core.changes import marked_steps
 from emergence.datamodules.statistics import measure_language
 from emergence.datamodules.stream import Stream
 from emergence.errors import require
 from emergence.lightning_modules.model import Model
 from emergence.onsets import Mechanism, Stages, timed_scores
 from emergence.run import measurements
+from emergence.run.checkpoints import Checkpoint
 from emergence.run.definition import Definition
 from emergence.run.folder import RunFolder
+from emergence.run.forking import copy_history
 from emergence.run.identity import Identity
 from emergence.run.logger import RunLogger
 from emergence.run.resuming import check_nothing_is_erased, check_same_experiment
@@ -58,17 +62,39 @@ class Recording(ExitStack):
             self._locked = True
 
     def claim(
-        self, identity: Identity, stream: Stream, definitions: dict[str, Definition], step: int
+        self,
+        identity: Identity,
+        stream: Stream,
+        definitions: dict[str, Definition],
+        step: int,
+        **fields: Any,
     ) -> None:
-        """Begin a run in the folder, or resume the same experiment from `step`."""
+        """Begin a run whose record has these further fields, or resume its experiment at `step`."""
         self.lock()
         self._stream, self.definitions = stream, definitions
         if not self.folder.exists():
-            return self.folder.create(identity, stream.language.tables)
+            return self.folder.create(identity, stream.language.tables, **fields)
         identity = check_same_experiment(self.folder, identity)
         measurements.check_names(self.folder, definitions)
         measurements.upgrade(self.folder)
         self.folder.set_identity(identity, status="running", step=step)
+
+    def inherit(
+        self,
+        parent: RunFolder,
+        checkpoint: Checkpoint,
+        tokens_per_step: int,
+        rules: list[Mechanism | Stages],
+    ) -> Checkpoint:
+        """Copy a parent's history up to one of its checkpoints, and return the copy of that.
+
+        The checkpoint comes last, so a fork that is killed before then inherits again.
+        """
+        measurements.define(self.folder, self.definitions, rules)
+        copy_history(parent, self.folder, checkpoint.step, self.definitions)
+        with closing(RunLogger(self.folder, tokens_per_step, 0)) as self.logger:
+            self._show_setup(rules)
+        return self.folder.checkpoints.adopt(checkpoint)
 
     def claim_for(
         self,
@@ -126,8 +152,13 @@ class Recording(ExitStack):
         missing = {at: [name for name in due(at) if at not in done[name]] for at in earlier}
         folder.table.keep(lambda row: row.metric not in missing.get(row.step, ()))
         self.logger = self.enter_context(closing(RunLogger(folder, tokens_per_step, step)))
+        self.logger.mark(marked_steps(config))
         if step == 0:
-            self._log_start(self._stream, rules)
+            self._show_setup(rules)
+            statistics = measure_language(self._stream)
+            self.logger.scalars(
+                0, {f"language/{name}": value for name, value in statistics.items()}
+            )
         return {at: names for at, names in missing.items() if names}
 
     def write_off_lost(self) -> None:
@@ -139,11 +170,10 @@ class Recording(ExitStack):
                     f"{name} has a gap at step {', '.join(map(str, steps))}: no snapshot is left."
                 )
 
-    def _log_start(self, stream: Stream, rules: list[Mechanism | Stages]) -> None:
-        """Log what is known before training: the config, and the language's statistics."""
+    def _show_setup(self, rules: list[Mechanism | Stages]) -> None:
+        """Show in TensorBoard what is known before training: the config, and some windows."""
+        config, language = self.folder.config(), self._stream.language
         self.logger.overview(rules)
-        self.logger.hyperparameters(self.folder.config(), ["train/loss", *timed_scores(rules)])
-        statistics = measure_language(stream)
-        self.logger.scalars(0, {f"language/{name}": value for name, value in statistics.items()})
-        windows = stream.windows("validation", np.arange(SAMPLES_SHOWN)).tokens
-        self.logger.text(0, "language/samples", "\n\n".join(map(stream.language.decode, windows)))
+        self.logger.hyperparameters(config, ["train/loss", *timed_scores(rules)])
+        windows = self._stream.windows("validation", np.arange(SAMPLES_SHOWN)).tokens
+        self.logger.text(0, "language/samples", "\n\n".join(map(language.decode, windows)))

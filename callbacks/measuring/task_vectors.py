@@ -225,16 +225,17 @@ def steered(
     variants = max(layers.shape[1], vectors.shape[1])
     layers, vectors = layers.expand(len(answers), variants), vectors.expand(-1, variants, -1)
     used = layers.unique().tolist()
-    read: list[Address] = [("resid_post", layer) for layer in used]
-    clean = model.run(prompts.tokens, read, stop=used[-1] + 1, logits=False)
+    final = model.layers - 1
+    places = {n: ("resid_post", n) if n == final else ("resid_pre", n + 1) for n in used}
+    clean = model.run(prompts.tokens, list(places.values()), logits=False)
     judged = vectors.new_empty(len(answers), variants, 2)
     for layer in used:  # The layers up to this one are the same in every variant.
         here = layers == layer
         rows = here.nonzero()[:, 0]
         own = Prompts(prompts.tokens[rows], prompts.last[rows])
-        residual = own.edit(vectors[here].add)(clean["resid_post", layer][rows])
-        if layer + 1 < model.layers:
-            logits, _ = own.run(model, write={("resid_pre", layer + 1): residual}, start=layer + 1)
+        residual = own.edit(vectors[here].add)(clean[places[layer]][rows])
+        if layer < final:
+            logits, _ = own.run(model, write={places[layer]: residual}, start=layer + 1)
         else:
             logits = read_out(model, own.at_last(residual))
         wanted = answers[rows]

@@ -164,6 +164,7 @@ class FunctionVector(Metric):
         summary.refits = [self.summarize_scalars(rows, fits, 1 + n) for n in range(REFITS)]
         summary.coverage = len(rows["score"]) / self._pairs
         summary.scalars["layer"] = int(fitted.layers[0])
+        summary.heads["score"] = list(map(tuple, fitted.chosen[0].nonzero().tolist()))
         by_layer = rows["by_layer"][:, 0].double().mean(0).numpy()
         effects = fitted.effects[0].cpu().numpy()
         curves = {"task's vector": by_layer, "null": np.full_like(by_layer, summary.nulls["score"])}

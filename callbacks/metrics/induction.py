@@ -10,7 +10,10 @@ from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.heads import (
+    BestHead,
+    argmax_head,
     best_head,
+    free_heads,
     nearby_attention,
     previous_token_head,
     unmatched,
@@ -150,8 +153,9 @@ def grammar_levels(classes: np.ndarray, class_sizes: np.ndarray) -> dict[str, fl
 class Induction(Metric):
     """How heads attend and the model copies on a sequence of distinct ids that is repeated once.
 
-    A model's score is that of its best head. Ids are drawn uniformly; if the language supports it,
-    they are also put in a grammatical order and scored under `grammatical/`.
+    A model's score is that of its best head, among those that no intervention overrides. Ids are
+    drawn uniformly; if the language supports it, they are also put in a grammatical order and
+    scored under `grammatical/`.
     `prefix_matching_other_period` scores the same head on a shorter repeat.
 
     A head can find the right place by position and word class alone. So the nulls of prefix
@@ -235,31 +239,41 @@ class Induction(Metric):
         if OTHER_PERIOD in self._nulls:
             shorter = score_repeats(model, inputs["shorter"], attribute=False)
             rows[OTHER_PERIOD] = shorter["prefix_matching"]
-        kept = (name for name in rows if name.removesuffix(CONTROL) in [*self._nulls, "nearby"])
+        rows["free"] = free_heads(model, len(inputs["random"]))
+        wanted = [*self._nulls, "nearby", "free"]
+        kept = (name for name in rows if name.removesuffix(CONTROL) in wanted)
         return {name: rows[name].double() for name in kept}
 
     def summarize_scalars(
         self, rows: Mapping[str, Tensor], example: np.ndarray | None = None
     ) -> Summary:
         means = {name: rows[name].numpy().mean(0) for name in rows}
-        scores, nulls = {name: float(means[name].max()) for name in self._nulls}, dict(self._nulls)
-        for name in (name for name in scores if name + CONTROL in means):
-            _, null = best_head(means[name], means[name + CONTROL])
-            nulls[name] = null if means[name].ndim else max(null, nulls[name])
-        if "nearby" in means:
-            _, nulls["previous_token"] = previous_token_head(means["nearby"])
-            best = means["prefix_matching"].argmax()
-            scores[OTHER_PERIOD] = float(means[OTHER_PERIOD].flat[best])
-        return Summary(scores, nulls)
+        summary, free = Summary(), means["free"] > 0
+        for name, chance in self._nulls.items():
+            control = means.get(name + CONTROL, chance)
+            if not means[name].ndim:
+                summary.scalars[name], summary.nulls[name] = (
+                    float(means[name]),
+                    float(max(control, chance)),
+                )
+            elif name == OTHER_PERIOD and free.any():
+                head = argmax_head(means["prefix_matching"], free)
+                BestHead(float(means[name][head]), chance, head).record(summary, name)
+            elif name == "previous_token" and free.any():
+                previous_token_head(means["nearby"], free).record(summary, name)
+            elif free.any():
+                best_head(means[name], control, free).record(summary, name)
+        return summary
 
     def summarize(self, rows: Rows, example: np.ndarray | None = None) -> Summary:
         summary = self.summarize_scalars(rows)
         heads = {name: values.mean(0).numpy() for name, values in rows.items() if values.ndim == 3}
+        free = heads.pop("free") > 0
         summary.arrays = heads
         if maps := {name.replace("_", " "): heads[name] for name in HEAD_SCORES if name in heads}:
             summary.figures["heads"] = lambda: heat_maps(maps, "head", "layer")
         if example is not None:
-            layer, head = np.unravel_index(heads["prefix_matching"].argmax(), example.shape[:2])
+            layer, head = argmax_head(heads["prefix_matching"], free)
             best = {f"layer {layer}, head {head}": example[layer, head]}
             summary.figures["best_head_attention"] = lambda: heat_maps(best, "key", "query")
         return summary

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
-from emergence.callbacks.measuring.heads import best_head, unmatched
+from emergence.callbacks.measuring.heads import best_head, free_heads, unmatched
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import Prompts, hits, pad, require_next_token, words
 from emergence.datamodules.stream import Stream
@@ -134,17 +133,23 @@ class InductionOrder(Metric):
                 [trace["pattern", n].diagonal(-self._period, -2, -1) for n in layers], 1
             )
             by_order[name] = [back[..., order:].mean(-1) for order in self._orders]
-        return {name: torch.stack(values, 1) for name, values in by_order.items()}
+        scores = {name: torch.stack(values, 1) for name, values in by_order.items()}
+        return scores | {"free": free_heads(model, len(inputs["repeats"]))}
 
     def summarize(self, rows: Rows) -> Summary:
         means = {name: values.double().mean(0).numpy() for name, values in rows.items()}
+        free, chance = means.pop("free") > 0, 1 / SEGMENTS
         summary = Summary(arrays=means)
-        for order, name in product(self._orders, [name for name in means if name != "unmatched"]):
-            mean = means[name][order - 1]
-            score, null = float(mean.max()), 1 / SEGMENTS
-            if name == "duplicate_token":
-                score, null = best_head(mean, means["unmatched"][order - 1])
-            summary.scalars[f"{name}/k{order}"], summary.nulls[f"{name}/k{order}"] = score, null
+        for order in self._orders:
+            own, name = (
+                {kind: mean[order - 1] for kind, mean in means.items()},
+                f"accuracy/k{order}",
+            )
+            summary.scalars[name], summary.nulls[name] = float(own["accuracy"]), chance
+            if self._has_heads and free.any():
+                best_head(own["attention"], chance, free).record(summary, f"attention/k{order}")
+                duplicates = best_head(own["duplicate_token"], own["unmatched"], free)
+                duplicates.record(summary, f"duplicate_token/k{order}")
         if self._has_heads:
             maps = {f"order {order}": means["attention"][order - 1] for order in self._orders[:4]}
             summary.figures["attention"] = lambda: heat_maps(maps, "head", "layer")

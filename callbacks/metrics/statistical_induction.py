@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
-from emergence.callbacks.measuring.heads import nearby_attention, previous_token_head
+from emergence.callbacks.measuring.heads import (
+    BestHead,
+    argmax_head,
+    free_heads,
+    nearby_attention,
+    previous_token_head,
+)
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import require_next_token
 from emergence.core.memory import require_memory
@@ -90,6 +96,7 @@ class StatisticalInduction(Metric):
             "mass": torch.einsum("blhqk,bqk->blh", pattern, own.float()),
             "mass_on_others": torch.einsum("blhqk,bqk->blh", pattern, other.float()),
             "nearby": nearby_attention(pattern, 1),
+            "free": free_heads(model, len(pattern)),
         }
 
     def summarize(self, rows: Rows, example: np.ndarray) -> Summary:
@@ -98,29 +105,25 @@ class StatisticalInduction(Metric):
             for name in ("mass", "mass_on_others", "uniform")
         )
         nearby, nulls = rows["nearby"].double().mean(0).numpy(), np.maximum(by_position, uniform)
-        previous = nearby[..., 1]
-        best = np.unravel_index((mass - nulls).argmax(), mass.shape)
+        previous, free = nearby[..., 1], rows["free"][0].numpy()
+        best = argmax_head(mass - nulls, free)
         maps = {"prefix matching": mass, "its null": nulls, "previous token": previous}
         patterns = {
             f"layer {layer}, head {head}": example[layer, head] ** 0.5
-            for layer, head in (np.unravel_index(previous.argmax(), mass.shape), best)
+            for layer, head in (argmax_head(previous, free), best)
         }
-        return Summary(
-            scalars={
-                "prefix_matching": float(mass[best]),
-                "uniform_share": float(uniform),
-                "previous_token": float(previous.max()),
-            },
-            nulls={
-                "prefix_matching": float(nulls[best]),
-                "previous_token": previous_token_head(nearby)[1],
-            },
+        summary = Summary(
+            scalars={"uniform_share": float(uniform)},
             arrays={"prefix_matching": mass, "null": nulls, "previous_token": previous},
             figures={
                 "heads": lambda: heat_maps(maps, "head", "layer"),
                 "square_root_of_attention": lambda: heat_maps(patterns, "key", "query"),
             },
         )
+        if free.any():
+            BestHead(float(mass[best]), float(nulls[best]), best).record(summary, "prefix_matching")
+            previous_token_head(nearby, free).record(summary, "previous_token")
+        return summary
 
     def onsets(self) -> list[Mechanism | Stages]:
         return [Mechanism("prefix_matching"), Mechanism("previous_token")]

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from emergence.datamodules.files.hub import import_extra
+from emergence.errors import require
 from emergence.run.folder import RunFolder
 
 
@@ -27,6 +28,11 @@ def main(arguments: list[str]) -> None:
 
     trust(options.trust)
     model = load_run(folder, options.step, options.trust)
+    require(
+        not model.interventions,
+        f"the model of {folder.path} has an intervention at this step, which transformers cannot "
+        "hold; give --step one before it starts or after it ends",
+    )
     stream = run_stream(folder, options.trust)
     kind = export(model, stream, options.target.expanduser())
     print(f"Wrote a {kind} and its tokenizer to {options.target}.")

@@ -17,7 +17,10 @@ from emergence.errors import require, require_at_least
 MAX_TOKENS = 1 << 24
 
 SETTING = re.compile(r"--(config|seed_everything|\w+\.[^=]*)(=|$)")
-TRAINING_ONLY = ("model", "trainer", "metrics", "analysis", "checkpoint", "stop", "run_dir")
+TRAINING_ONLY = (
+    *("model", "trainer", "metrics", "analysis", "checkpoint", "stop", "run_dir"),
+    *("changes", "interventions"),
+)
 
 NOTES = {
     "frequency": "of the second half's tokens came earlier in the window",

@@ -99,8 +99,7 @@ def main(arguments: list[str]) -> None:
     if waiting := set(manifest.folders().values()) - by_folder.keys() - unreadable.keys():
         notes.append(f"{len(waiting):,} run(s) of the sweep have not begun.")
     with explaining_full_disk(output, "make room, or give --output another folder"):
-        title = home.resolve().name
-        figure = write_report(output, title, found, asked, laws, notes, study, verdicts)
+        figure = write_report(output, home, found, asked, laws, notes, study, verdicts)
 
     lines = [*map(shown, notes), *map(str, verdicts)]
     for condition, mechanisms in found.items():

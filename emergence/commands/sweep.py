@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from emergence.config.arguments import split_overrides
 from emergence.core import signals
 from emergence.errors import require, require_at_least
 from emergence.sweeping.processes import Sharing
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
-    """Separate the command's own options from the overrides, whose names have a dot."""
+    """Return the command's own options, and the overrides for every run."""
     parser = argparse.ArgumentParser(
         "emergence sweep",
         description=__doc__,
@@ -41,15 +42,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("--sbatch", default="", metavar="=OPTIONS", help="further sbatch options for the array")
     add("--submit", help=argparse.SUPPRESS)
     add("--task", type=Path, help=argparse.SUPPRESS)
-    own, overrides, rest = [], [], list(arguments)
-    while rest:
-        word = rest.pop(0)
-        option, joined, _ = word.partition("=")
-        if option.startswith("--") and ("." in option or option == "--config"):
-            require(joined or rest, f"{option} needs a value")
-            overrides.append(word if joined else f"{word}={rest.pop(0)}")
-        else:
-            own.append(word)
+    own, overrides = split_overrides(arguments)
     return parser.parse_args(own), overrides
 
 
@@ -94,17 +87,20 @@ def _run(options: argparse.Namespace, overrides: list[str], arguments: list[str]
         return array.submit(work, folder, at_once, extra, script, options.throttle)
 
     sharing, through = _sharing(options), submit if options.submit else None
+    after = _done(sweep, folder)
     while True:
         failures = launch(sweep, folder, sharing, options.dry_run, through)
         if options.dry_run or signals.received():
             return failures
         longer, verdicts = _with_needed_seeds(sweep, folder)
         print(*verdicts, sep="\n", end="\n" if verdicts else "", flush=True)
-        if failures or longer.cells == sweep.cells:
+        before, after, grown = after, _done(longer, folder), longer.cells != sweep.cells
+        sweep, ended = longer, len(after) == len(longer.cells)
+        # Runs that have just finished may have been awaited by their forks, or by a comparison.
+        if failures or ended or (before == after and not grown):
             break
-        sweep = longer
-    ended = set(states(sweep.cells, folder).values()) == {"done"}
-    if options.submit and not ended and (options.report or sweep.further):
+    goes_on = options.report or sweep.further or any(cell.parent for cell in sweep.cells)
+    if options.submit and not ended and goes_on:
         array.submit_sequel(folder, extra, script)
     if options.report and ended:
         print()
@@ -114,16 +110,21 @@ def _run(options: argparse.Namespace, overrides: list[str], arguments: list[str]
     return failures
 
 
+def _done(sweep: "Sweep", folder: "SweepFolder") -> list[str]:
+    from emergence.sweeping.status import states
+
+    return [name for name, state in states(sweep.cells, folder).items() if state == "done"]
+
+
 def _with_needed_seeds(sweep: "Sweep", folder: "SweepFolder") -> tuple["Sweep", list[str]]:
     """Add the runs that the comparisons' next looks need. Also say where each comparison stands."""
     if not sweep.study.comparisons:
         return sweep, []
     from emergence.reporting.verdicts import judge
     from emergence.run.reading import read_run
-    from emergence.sweeping.status import states
 
-    every, folders = sweep.cells + sweep.further, folder.manifest().folders()
-    done = [name for name, state in states(every, folder).items() if state == "done"]
+    done = _done(sweep.including({cell.name for cell in sweep.further}), folder)
+    folders = folder.manifest().folders()
     runs = {name: read_run(folder.run(folders[name]), name, sweep.study.scores) for name in done}
     verdicts = [judge(name, each, runs) for name, each in sweep.study.comparisons.items()]
     needed = {cell for each in verdicts for cell in each.needed_cells}

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
+from emergence.core.changes import Timeline, read_changes
 from emergence.core.classes import describe
 from emergence.core.settings import flatten
 from emergence.core.yaml_files import EXPONENT, load_yaml, parse_number, read_config
 from emergence.errors import require
 
 SHIPPED = Path(__file__).parent.with_name("configs").resolve()
-_HOLDS_CLASS = re.compile(r"data\.language|model\.(network|optimizer)|metrics\.\w+")
+_HOLDS_CLASS = re.compile(r"data\.language|model\.(network|optimizer)|(metrics|interventions)\.\w+")
 _CLASS = re.compile(r"([A-Za-z_]\w*\.)*[A-Z]\w*")
 
 
@@ -40,11 +41,13 @@ class CommandLine:
             as `1e4` written as integers.
         configs: The config files, in order.
         given: Each dotted name that a config or an argument sets, with its value, in order.
+        changes: The changes that the configs and arguments give, merged.
     """
 
     arguments: list[str] = field(default_factory=list)
     configs: list[Path] = field(default_factory=list)
     given: list[tuple[str, Any]] = field(default_factory=list)
+    changes: Timeline = field(default_factory=dict)
     _homes: list[Path | None] = field(default_factory=list)
     _classes: dict[str, str] = field(
         default_factory=lambda: {"model.network": "Transformer", "model.optimizer": "AdamW"}
@@ -66,7 +69,9 @@ class CommandLine:
                 arguments.append(argument)
         places = [place for place, (name, _) in enumerate(self.given) if wanted(name)]
         given, homes = [self.given[n] for n in places], [self._homes[n] for n in places]
-        return CommandLine(arguments, self.configs, given, homes)
+        return CommandLine(
+            arguments, self.configs, given, self.changes if wanted("changes") else {}, homes
+        )
 
     def sets(self, name: str) -> bool:
         """Whether this setting itself, or its class, is given."""
@@ -81,6 +86,20 @@ class CommandLine:
             if long.startswith(short) and path in str(value):
                 return home
         return None
+
+    def add_config(self, settings: dict[str, Any], home: Path | None = None) -> None:
+        """Append a config's settings, from a file in `home` if that is given."""
+        if "changes" in settings:
+            self.add_changes(settings["changes"], home)
+        rest = {name: value for name, value in settings.items() if name != "changes"}
+        self.add(f"--config={json.dumps(rest, default=str)}", rest, home)
+
+    def add_changes(self, given: Any, home: Path | None) -> None:
+        """Add changes to the earlier ones, from a file in `home` if that is given."""
+        self.changes = read_changes(given, self.changes)
+        for step, settings in read_changes(given).items():
+            self.given += [(f"changes.{step}.{name}", value) for name, value in settings.items()]
+            self._homes += [home] * len(settings)
 
     def add(self, argument: str, settings: dict[str, Any], home: Path | None = None) -> None:
         """Append an argument that gives these settings, from a file in `home` if that is given.
@@ -118,7 +137,7 @@ def expand(
     """
     line, rest = CommandLine(), list(arguments)
     if on_top_of:
-        line.add(f"--config={json.dumps(on_top_of)}", on_top_of)
+        line.add_config(on_top_of)
     while rest:
         argument = rest.pop(0)
         option, joined, value = argument.partition("=")
@@ -127,12 +146,12 @@ def expand(
             line.arguments.append(argument)
         elif option in ("-c", "--config"):
             line.configs.append(find_config(value if joined else rest.pop(0)))
-            settings = read_config(line.configs[-1])
-            line.add(
-                f"--config={json.dumps(settings, default=str)}",
-                settings,
-                line.configs[-1].absolute().parent,
-            )
+            line.add_config(read_config(line.configs[-1]), line.configs[-1].absolute().parent)
+        elif option.partition(".")[0] == "--changes":
+            changes = load_yaml((value if joined else rest.pop(0)).encode(), option)
+            for key in reversed(option.split(".", 2)[1:]):  # as in --changes.200.data.control
+                changes = {key: changes}
+            line.add_changes(changes, (homes or {}).get(argument))
         elif "." in option or option == "--seed_everything":
             value = value if joined else rest.pop(0)
             value = str(parse_number(value)) if EXPONENT.match(value) else value
@@ -143,6 +162,20 @@ def expand(
         else:
             line.arguments.append(argument)
     return line
+
+
+def split_overrides(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Separate a command's own arguments from those of `emergence fit`, as `--name=value`."""
+    own, overrides, rest = [], [], list(arguments)
+    while rest:
+        word = rest.pop(0)
+        option, joined, _ = word.partition("=")
+        if option.startswith("--") and ("." in option or option in ("--config", "--changes")):
+            require(joined or rest, f"{option} needs a value")
+            overrides.append(word if joined else f"{word}={rest.pop(0)}")
+        else:
+            own.append(word)
+    return own, overrides
 
 
 def as_text(value: Any) -> str:

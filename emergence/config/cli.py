@@ -1,5 +1,6 @@
 """The LightningCLI behind `emergence fit`."""
 
+from argparse import SUPPRESS
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,15 @@ from emergence.callbacks.checkpointing import Checkpointing
 from emergence.callbacks.measuring.identifying import GROUPS
 from emergence.callbacks.stop_after import StopAfter
 from emergence.config.arguments import expand
-from emergence.config.parsing import add_metrics, allow_plugins, instantiate, parse
+from emergence.config.locating import locate_changed_files
+from emergence.config.parsing import add_metrics, add_named, allow_plugins, instantiate, parse
+from emergence.core.changes import plain_name
+from emergence.core.classes import describe
 from emergence.core.exports import import_all
 from emergence.core.settings import fill_seeds
 from emergence.datamodules.corpus import Corpus
 from emergence.errors import require
+from emergence.lightning_modules.interventions.intervention import Intervention
 from emergence.lightning_modules.language_model import LanguageModel
 from emergence.run.schedule import Schedule
 
@@ -39,21 +44,28 @@ class FitCLI(LightningCLI):
     Args:
         arguments: The command line.
         homes: For an argument that comes from a file, such as a sweep's, that file's folder.
+        on_top_of: Settings that come before all others.
 
     Attributes:
         name: The name of the config that gives the language.
         given: The dotted names of the settings that a config or an argument gives.
+        parent: The folder and the step that the run is to be forked from, if any.
         settings: The resolved config, as plain data. Seeds that were not given stay null, so that
             `--seed_everything` still takes effect on top of it.
     """
 
-    def __init__(self, arguments: list[str], homes: Mapping[str, Path] | None = None) -> None:
-        self._line = expand(arguments, homes=homes)
+    def __init__(
+        self,
+        arguments: list[str],
+        homes: Mapping[str, Path] | None = None,
+        on_top_of: dict[str, Any] | None = None,
+    ) -> None:
+        self._line = expand(arguments, on_top_of, homes)
         if not self._line.sets("data.language"):
             self._line = expand(["--config", "quick", *arguments], homes=homes)
         named = [path for path in self._line.configs if path.parent.name != "strategy"]
         self.name = named[0].stem if named else "run"
-        self.given = {key.replace(".init_args", "") for key, _ in self._line.given}
+        self.given = {plain_name(key) for key, _ in self._line.given}
         allow_plugins()
         for package in ("datamodules.languages", "lightning_modules"):
             import_all(f"emergence.{package}")
@@ -81,6 +93,12 @@ class FitCLI(LightningCLI):
             type=str | None,
             help="Where the run is kept, and resumed from; null is runs/CONFIG-JOB or -TIME.",
         )
+        parser.add_argument(
+            "--changes",  # `expand` reads it, so this is only for --help
+            metavar="{STEP: {SETTING: VALUE}}",
+            help="Settings of data.language, data.control or model.optimizer.lr, from a step on.",
+        )
+        parser.add_argument("--parent", type=tuple[str, int] | None, help=SUPPRESS)
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         for key, _ in self._line.given:
@@ -94,7 +112,7 @@ class FitCLI(LightningCLI):
             parser.add_class_arguments(kind, group, skip={*skipped}, instantiate=False, **options)
 
         parser.add_class_arguments(Corpus, "data", sub_configs=True)
-        add_settings_of(LanguageModel, "model", "shape", sub_configs=True)
+        add_settings_of(LanguageModel, "model", "shape", "interventions", sub_configs=True)
         parser.add_class_arguments(Schedule, "analysis")
         add_settings_of(Checkpointing, "checkpoint", "analysis", "checkpoints", "seconds")
         add_settings_of(StopAfter, "stop", "analysis")
@@ -103,10 +121,17 @@ class FitCLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add_metrics(parser, self._line)
+        package = "emergence.lightning_modules.interventions"
+        add_named(parser, self._line, "interventions", Intervention, package)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config, self.settings = parse(parser, self._line, GROUPS)
         self.settings["run_dir"] = None
+        self.parent: tuple[str, int] | None = self.config.parent
+        self.settings.pop("parent", None)
+        self.settings.pop("changes", None)
+        if changes := locate_changed_files(self.settings, self._line):
+            self.settings["changes"] = describe(changes)
         steps = self.config.trainer.max_steps
         require(steps >= 1, f"trainer.max_steps is {steps}; it must be at least 1")
         require(self.config.trainer.log_every_n_steps, "trainer.log_every_n_steps must be above 0")

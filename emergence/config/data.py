@@ -11,7 +11,7 @@ from emergence.config.arguments import CommandLine, expand
 from emergence.config.parsing import add_metrics, allow_plugins, instantiate, parse, trusting_only
 from emergence.core.settings import fill_seeds
 from emergence.datamodules.stream import Stream
-from emergence.errors import UserError
+from emergence.errors import UserError, require
 from emergence.run.definition import LOADER_SETTINGS
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class DataAndMetrics:
 
 
 def _parse(line: CommandLine) -> tuple[ArgumentParser, Any, dict[str, Any]]:
+    require(not line.changes, "changes apply to training alone; leave them out")
     parser = ArgumentParser(prog="emergence", exit_on_error=False)
     parser.add_argument("--config", action="config")
     parser.add_argument("--seed_everything", type=int, default=0)

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from emergence.config.arguments import CommandLine
+from emergence.core.changes import Timeline
+from emergence.core.classes import configured_classes
 from emergence.core.digests import content_digest
 from emergence.datamodules.files.grammars import shipped
 from emergence.datamodules.input_files import file_holders, file_settings, is_input
@@ -21,6 +23,22 @@ def locate_files(config: Any, groups: Mapping[str, type], line: CommandLine) -> 
     for holder, kind, settings in file_holders(config, groups):
         for setting in file_settings(kind, settings):
             settings[setting] = _located(settings[setting], holder, kind, setting, line)
+
+
+def locate_changed_files(config: dict[str, Any], line: CommandLine) -> Timeline:
+    """The command line's changes, in which each input file of a language has its full path."""
+    kinds = {name: kind for name, kind, _ in configured_classes(config, {})}
+
+    def located(step: int, name: str, value: Any) -> Any:
+        holder, _, setting = name.rpartition(".")
+        if setting not in getattr(kinds.get(holder), "input_files", ()):
+            return value
+        return _located(value, f"changes.{step}.{holder}", kinds[holder], setting, line)
+
+    return {
+        step: {name: located(step, name, value) for name, value in settings.items()}
+        for step, settings in line.changes.items()
+    }
 
 
 def _located(value: Any, holder: str, kind: type, setting: str, line: CommandLine) -> Any:

@@ -15,7 +15,10 @@ from emergence.config.locating import locate_files
 from emergence.core.classes import class_path, require_trusted
 from emergence.core.exports import import_all, module_names
 from emergence.errors import UserError, require
-from emergence.run.table import check_metric_name
+from emergence.run.table import check_name
+
+NAMED = ("metrics", "interventions")
+"""The groups of a config in which the user gives each entry a name."""
 
 
 def allow_plugins() -> None:
@@ -59,17 +62,26 @@ def add_metrics(parser: ArgumentParser, line: CommandLine) -> None:
     # Imported late, because `emergence inspect` does not need torch.
     from emergence.callbacks.measuring.metric import Metric
 
-    import_all("emergence.callbacks.metrics")
-    group = parser.add_argument_group("Metrics: --metrics.NAME CLASS adds one, =null removes it")
-    given = [(key.split(".")[1], value) for key, value in line.given if key.startswith("metrics.")]
+    add_named(parser, line, "metrics", Metric, "emergence.callbacks.metrics")
+
+
+def add_named(
+    parser: ArgumentParser, line: CommandLine, group: str, base: type, package: str
+) -> None:
+    """Add an argument for each name that the command line gives under one of the `NAMED` groups."""
+    import_all(package)
+    title = f"{group.capitalize()}: --{group}.NAME CLASS adds one, =null removes it"
+    arguments = parser.add_argument_group(title)
+    given = [(key.split(".")[1], value) for key, value in line.given if key.startswith(f"{group}.")]
     defined = {name for name, value in given if value is not None}
     for name in dict.fromkeys(name for name, _ in given):
-        check_metric_name(name)
+        check_name(name, group)
         require(
-            name in defined or name in module_names("emergence.callbacks.metrics"),
-            f"metrics.{name} is no metric of this run; it has {', '.join(sorted(defined))}",
+            name in defined or name in module_names(package),
+            f"{group}.{name} is no {group[:-1]} of this run; it has "
+            f"{', '.join(sorted(defined)) or 'none'}",
         )
-        group.add_argument(f"--metrics.{name}", type=Metric | None)
+        arguments.add_argument(f"--{group}.{name}", type=base | None)
 
 
 def parse(
@@ -93,15 +105,16 @@ def parse(
     locate_files(parsed, groups, line)
     config = yaml.safe_load(parser.dump(parsed, skip_unset=False))
     # Drop the names of removed metrics, which would be refused if this config were used again.
-    if metrics := {name: each for name, each in config.pop("metrics", {}).items() if each}:
-        config["metrics"] = metrics
+    for group in NAMED:
+        if kept := {name: each for name, each in config.pop(group, {}).items() if each}:
+            config[group] = kept
     return parsed, config
 
 
 def instantiate(parser: ArgumentParser, parsed: Namespace) -> Namespace:
     """Build the classes of a parsed config. A `UserError` that one raises is passed on unwrapped.
 
-    `metrics` becomes a dict, without the metrics that were removed.
+    Each of the `NAMED` groups becomes a dict, without the entries that were removed.
     """
     try:
         built = parser.instantiate(parsed)
@@ -110,8 +123,9 @@ def instantiate(parser: ArgumentParser, parsed: Namespace) -> Namespace:
         while cause is not None and not isinstance(cause, UserError):
             cause = cause.__cause__ or cause.__context__
         raise cause or UserError(one_line(str(error))) from None
-    metrics = dict((built.get("metrics") or Namespace()).items())
-    vars(built)["metrics"] = {name: each for name, each in metrics.items() if each is not None}
+    for group in NAMED:
+        named = dict((built.get(group) or Namespace()).items())
+        vars(built)[group] = {name: each for name, each in named.items() if each is not None}
     return built
 
 

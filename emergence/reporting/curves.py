@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import median
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from emergence.core.changes import marked_steps
 from emergence.onsets import NULL, Mechanism, Stages, timed_scores
 from emergence.reporting import charts
 from emergence.reporting.charts import MOST_PANELS, Chart
@@ -21,7 +23,8 @@ MOST_BANDS = 60
 BAND_CAPTION = (
     "Lines are medians over seeds, and bands show their range. "
     "Dotted: runs that continued after the others stopped. Thin lines are single runs, drawn "
-    "where there are only two, the seeds split or the score is often undefined."
+    "where there are only two, the seeds split or the score is often undefined. An upright line "
+    "marks a change or an intervention."
 )
 
 
@@ -112,6 +115,13 @@ def _label_axes(axes: Axes, label: str) -> None:
     charts.plain_log(axes.xaxis)
 
 
+def _mark_changes(axes: Axes, bands: Iterable[Band], colours: Mapping[Condition, Any]) -> None:
+    """Draw an upright line wherever a condition changes its data, rate or interventions."""
+    for condition in dict.fromkeys(band.condition for band in bands):
+        for step in marked_steps(condition.runs[0].identity.config):
+            axes.axvline(step, color=colours.get(condition, "k"), ls="-.", lw=0.7)
+
+
 def _rows(bands: list[Band]) -> list[Row]:
     return [row for band in bands for row in band.rows()]
 
@@ -127,6 +137,7 @@ def score_chart(found: Found, score: str) -> Iterator[Chart]:
     for band, colour in drawn:
         label = band.condition.label + (f" ({band.note})" if band.note else "")
         handles[label] = band.draw(axes, colour, null=True)
+    _mark_changes(axes, bands[:MOST_BANDS], {band.condition: colour for band, colour in drawn})
     _label_axes(axes, charts.wrapped(score))
     charts.legend(figure, handles)
     caption = f"{BAND_CAPTION} Dashed lines are the nulls."
@@ -151,6 +162,7 @@ def headline_charts(found: Found, scores: Mapping[str, str]) -> Iterator[Chart]:
     for title, axes in zip(titles, grid, strict=True):
         for band in by_title[title]:
             handles[band.condition.label] = band.draw(axes, colours[band.condition], null=True)
+        _mark_changes(axes, by_title[title], colours)
         _label_axes(axes, charts.wrapped(scores[title], 36))
     charts.legend(figure, handles)
     caption = f"{BAND_CAPTION} Dashed lines are the nulls.{charts.cut_short(len(by_title))}"
@@ -264,6 +276,7 @@ def _panels(
     figure, grid = charts.panels([each.label for each in drawn])
     for each, axes in zip(drawn, grid, strict=True):
         handles |= {band.label: band.draw(axes, colours[band.label]) for band in bands[each]}
+        _mark_changes(axes, bands[each], {})
         _label_axes(axes, label if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
     charts.legend(figure, handles)
     caption = f"{BAND_CAPTION} {caption}{charts.cut_short(len(bands))}"

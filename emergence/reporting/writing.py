@@ -12,6 +12,7 @@ from matplotlib import rc_context
 from emergence.onsets import timed_scores
 from emergence.reporting import curves, maps, page, sheets
 from emergence.reporting.charts import STYLE, Chart
+from emergence.reporting.circuits import circuit_charts
 from emergence.reporting.files import check_ours, replace_report
 from emergence.reporting.law_fits import SweptLaw, law_sheet
 from emergence.reporting.relations import relation_chart, relation_sheet, relations
@@ -59,7 +60,7 @@ def _saved(chart: Chart) -> dict[str, bytes]:
 
 def write_report(
     folder: Path,
-    title: str,
+    home: Path,
     found: Found,
     asked: list[str],
     laws: list[SweptLaw],
@@ -71,7 +72,7 @@ def write_report(
 
     Args:
         folder: The folder to write the report to.
-        title: The page's title.
+        home: The folder that the runs were read from, which gives the page its title.
         found: Each condition's mechanisms.
         asked: Scores to show, besides those that have an onset.
         laws: The scaling laws that were fitted.
@@ -92,7 +93,11 @@ def write_report(
 
     sections = tables(verdict_sheet(verdicts), sheets.onsets(found), law_sheet(laws))
     related, central = relations(conditions, study.relate), None
-    chosen = chain(curves.headline_charts(found, study.headline), relation_chart(related))
+    chosen = chain(
+        curves.headline_charts(found, study.headline),
+        relation_chart(related),
+        circuit_charts(conditions, home),
+    )
     with rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for chart in chain(chosen, _charts(found, asked, scores, laws)):
@@ -108,6 +113,6 @@ def write_report(
     sections += tables(sheets.order(found), sheets.differences(found, scores))
     sections += tables(sheets.last_scores(conditions, scores))
     sections += tables(sheets.settings(conditions), sheets.each_run(conditions))
-    files["index.html"] = page.page(title, notes, sections).encode()
+    files["index.html"] = page.page(home.resolve().name, notes, sections).encode()
     replace_report(folder, files)
     return central

@@ -3,7 +3,8 @@
 import json
 import shutil
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from emergence.core.atomic import PARTIAL, sync, write_text
@@ -12,6 +13,8 @@ from emergence.run.step_files import saved_steps, step_path
 
 STATE = "state.ckpt"
 MANIFEST = "manifest.json"
+KEPT = "kept"
+"""A checkpoint whose folder has a file of this name is never deleted in favour of a newer one."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Checkpoint:
     step: int
     zero_stage: int
     ranks: int
+
+    def fits(self, zero_stage: int, ranks: int) -> bool:
+        """Whether a run with this strategy can read it. ZeRO's shards fit one layout only."""
+        return zero_stage == self.zero_stage and (not zero_stage or ranks == self.ranks)
 
 
 class Checkpoints:
@@ -51,7 +58,9 @@ class Checkpoints:
         """Where the state of this step is to be written."""
         return self._folder(step).with_suffix(PARTIAL) / STATE
 
-    def commit(self, step: int, zero_stage: int, ranks: int, keep: int) -> None:
+    def commit(
+        self, step: int, zero_stage: int, ranks: int, keep: int, lasting: bool = False
+    ) -> None:
         """Turn the files that the ranks have staged into the newest checkpoint."""
         staged = self.staging(step).parent
         files = [path for path in staged.rglob("*") if path.is_file()]
@@ -60,16 +69,36 @@ class Checkpoints:
         sizes = {str(path.relative_to(staged)): path.stat().st_size for path in files}
         manifest = {"step": step, "zero_stage": zero_stage, "ranks": ranks, "sizes": sizes}
         write_text(staged / MANIFEST, json.dumps(manifest, indent=2))
+        if lasting:
+            (staged / KEPT).touch()
         staged.rename(self._folder(step))
         sync(self.path)
         for old in map(self._folder, self.steps()[:-keep]):
+            if (old / KEPT).exists():
+                continue
             # Renamed first, so that a kill cannot leave what looks like a damaged checkpoint.
             shutil.rmtree(old.rename(old.with_suffix(PARTIAL)))
 
+    def adopt(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Copy in another run's checkpoint, and return the copy."""
+        staged = self.staging(checkpoint.step).parent
+        shutil.rmtree(staged, ignore_errors=True)
+        # The parent may be read-only, so its permissions are not copied.
+        for source in checkpoint.path.parent.rglob("*"):
+            if source.is_file() and source.name not in (MANIFEST, KEPT):
+                target = staged / source.relative_to(checkpoint.path.parent)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, target)
+        self.commit(checkpoint.step, checkpoint.zero_stage, checkpoint.ranks, keep=1)
+        return replace(checkpoint, path=self._folder(checkpoint.step) / STATE)
+
+    def intact(self) -> Iterator[Checkpoint]:
+        """Yield the undamaged checkpoints, from the newest back."""
+        return filter(None, map(self._verified, reversed(self.steps())))
+
     def latest(self) -> Checkpoint | None:
         """The newest undamaged checkpoint, or None if none was ever committed."""
-        steps = self.steps()
-        checkpoint = next(filter(None, map(self._verified, reversed(steps))), None)
+        steps, checkpoint = self.steps(), next(self.intact(), None)
         require(
             checkpoint or not steps,
             f"every checkpoint in {self.path} is damaged; restore one from a backup, "

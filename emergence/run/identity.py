@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from emergence.core.changes import describe_change
 from emergence.core.digests import array_digest
 from emergence.core.settings import fill_seeds
 
@@ -54,6 +55,9 @@ def named_settings(value: Any, name: str = "") -> Iterator[tuple[str, Hashable]]
     """The settings of a resolved config that decide its result, under their dotted names."""
     if name in EXEMPT:
         return
+    if name == "changes":
+        yield from _change_settings(value or {})
+        return
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if not isinstance(value, dict):
@@ -66,6 +70,14 @@ def named_settings(value: Any, name: str = "") -> Iterator[tuple[str, Hashable]]
         yield name, None
     for key, item in value.items():
         yield from named_settings(item, f"{name}.{key}".lstrip("."))
+
+
+def _change_settings(changes: dict[Any, dict[str, Any]]) -> Iterator[tuple[str, Hashable]]:
+    """Give when and what a run changes as two settings, so that a report can vary each alone."""
+    if changes:
+        steps = tuple(map(int, changes))
+        yield "changes.at_step", steps[0] if len(steps) == 1 else steps
+        yield "changes.changed", "; then ".join(map(describe_change, changes.values()))
 
 
 def _frozen(value: Any) -> Hashable:

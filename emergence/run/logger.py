@@ -14,11 +14,12 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from emergence.core.arrays import save_arrays
+from emergence.core.changes import marked_steps
 from emergence.core.monitoring import pixels
 from emergence.core.settings import flatten
 from emergence.onsets import ERROR, NULL, Mechanism, Stages, timed_scores
 from emergence.run.folder import RunFolder
-from emergence.run.measurements import ROW_COUNT
+from emergence.run.measurements import HEADS, ROW_COUNT
 from emergence.run.summary import Summary
 from emergence.run.table import Row
 
@@ -33,6 +34,10 @@ def _wait_to_sort_last(board: Path) -> None:
     names = (re.match(r"events\.out\.tfevents\.(\d+)", path.name) for path in board.rglob("*"))
     latest = max((int(name[1]) for name in names if name), default=0)
     time.sleep(min(max(0.0, latest + 1 - time.time()), MAX_CLOCK_SKEW_SECONDS))
+
+
+def _mark_tag(step: int) -> str:
+    return f"changes/step_{step}"
 
 
 class RunLogger:
@@ -74,6 +79,13 @@ class RunLogger:
         self.folder.table.append(Row(step, tokens, name, float(values[name])) for name in values)
         self.draw(step, values)
 
+    def mark(self, events: Mapping[int, list[str]]) -> None:
+        """Draw an upright line at each step at which the run changes, for the overview's charts."""
+        for step, names in events.items():
+            for height in (0, 1):
+                self.board.add_scalar(_mark_tag(step), height, step + height)
+            self.text(step, _mark_tag(step), "\n".join(names))
+
     def text(self, step: int, name: str, text: str) -> None:
         """Show text as it is. Indenting every line keeps TensorBoard from reading Markdown."""
         self.board.add_text(name, textwrap.indent(text, "    "), step)
@@ -91,7 +103,8 @@ class RunLogger:
         for name, text in summary.texts.items():
             self.text(step, f"{metric}/{name}", text)
         self.flush()
-        arrays = {**summary.arrays, ROW_COUNT: np.array(len(values))}
+        heads = {HEADS + score: np.array(own, int) for score, own in summary.heads.items()}
+        arrays = {**summary.arrays, **heads, ROW_COUNT: np.array(len(values))}
         save_arrays(self.folder.arrays(metric, step), arrays)
 
     def overview(self, rules: list[Mechanism | Stages]) -> None:
@@ -102,8 +115,9 @@ class RunLogger:
             if isinstance(rule, Stages):
                 charts[rule.distance] = rule.scalars
         charts |= {name: [name] for name in [*scores, "train/loss"]}
+        marks = list(map(_mark_tag, marked_steps(self.folder.config())))
         page = {
-            title: ["Multiline", [f"^{re.escape(tag)}$" for tag in tags]]
+            title: ["Multiline", [f"^{re.escape(tag)}$" for tag in tags + marks]]
             for title, tags in charts.items()
         }
         self.board.add_custom_scalars({"Overview": page})

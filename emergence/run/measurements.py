@@ -22,6 +22,9 @@ from emergence.run.table import RESERVED_NAMES, Row
 ROW_COUNT = "__rows__"
 """In a measurement's npz file, the number of rows that it has in `metrics.csv`."""
 
+HEADS = "heads_of/"
+"""In a measurement's npz file, a score's name after this holds its heads, [head, (layer, head)]."""
+
 WRITTEN_OFF = -1
 """The row count of a measurement whose rows are lost and whose snapshot is too."""
 

@@ -98,13 +98,11 @@ def check_nothing_is_erased(folder: RunFolder, step: int, remedy: str) -> None:
 
 def check_can_load(folder: RunFolder, checkpoint: Checkpoint, zero_stage: int, ranks: int) -> None:
     """Refuse a checkpoint that this strategy cannot read: ZeRO shards fit one layout only."""
+    how = "no DeepSpeed, on any number of ranks"
     if checkpoint.zero_stage:
-        fits = (checkpoint.zero_stage, checkpoint.ranks) == (zero_stage, ranks)
         how = f"--config strategy/zero{checkpoint.zero_stage} on {checkpoint.ranks} rank(s)"
-    else:
-        fits, how = not zero_stage, "no DeepSpeed, on any number of ranks"
     require(
-        fits,
+        checkpoint.fits(zero_stage, ranks),
         f"the checkpoint in {folder.path} can only be resumed with {how}; do that, or start a new "
         f"run from its weights with --model.init_from {folder.path} and another --run_dir",
     )

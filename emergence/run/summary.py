@@ -30,6 +30,8 @@ class Summary:
             fits to resampled data. Their variance is added to that from resampling the examples.
         coverage: The share of all possible examples that were scored. Sampling them adds that much
             less to the variance of a refitted scalar.
+        heads: The heads behind the scalar of the same name, each as (layer, head). The table of
+            onsets names them.
     """
 
     scalars: dict[str, float] = field(default_factory=dict)
@@ -40,6 +42,7 @@ class Summary:
     errors: dict[str, float] = field(default_factory=dict)
     refits: list["Summary"] = field(default_factory=list)
     coverage: float = 0.0
+    heads: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
 
     def logged(self, metric: str) -> dict[str, float]:
         """The scalars, nulls and errors under the names that they are logged by."""

@@ -15,11 +15,12 @@ from emergence.errors import DamagedError, require
 RESERVED_NAMES = ("train", "speed", "language", "config")
 
 
-def check_metric_name(name: str) -> None:
+def check_name(name: str, group: str = "metrics") -> None:
     """Refuse a name that cannot begin a logged name, or cannot name a folder in `metrics/`."""
+    whose = "a metric's" if group == "metrics" else "an intervention's"
     require(
         re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) and name not in RESERVED_NAMES,
-        f"metrics.{name}: a metric's name is a word, and none of {', '.join(RESERVED_NAMES)}",
+        f"{group}.{name}: {whose} name is a word, and none of {', '.join(RESERVED_NAMES)}",
     )
 
 

@@ -13,17 +13,21 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from emergence.config.arguments import SHIPPED, as_arguments, as_text, expand, find_config
+from emergence.config.forks import from_step
 from emergence.core.settings import flatten, short_names
 from emergence.core.yaml_files import read_config
 from emergence.errors import UserError, require
 from emergence.run.study import Study, cell_name
 from emergence.sweeping import study_file
 
-KEYS = ("base", "set", "grid", "cells", "seeds", "scores", *study_file.KEYS)
+KEYS = ("base", "set", "grid", "cells", "forks", "seeds", "scores", *study_file.KEYS)
 MAX_CELLS = 10_000
 MAX_NAME = 120
 CONFIG = "config"
 """In `grid` and `cells`, this key names further configs to stack on `base`."""
+
+FORK = "fork"
+"""In a comparison, this key selects one of the changes under `forks`, or with null their parent."""
 
 RESERVED = {"seed_everything": "list them under seeds", "run_dir": "give --run_dir to the command"}
 
@@ -37,11 +41,13 @@ class Cell:
             gains values.
         arguments: Its arguments for `emergence fit`.
         homes: The sweep file's folder, for each argument that comes from that file.
+        parent: The name of the cell that it is forked from, and the step, if it is a fork.
     """
 
     name: str
     arguments: tuple[str, ...]
     homes: dict[str, Path] = field(default_factory=dict, compare=False)
+    parent: tuple[str, int] | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -69,7 +75,11 @@ class Sweep:
     further: list[Cell]
 
     def including(self, names: Collection[str]) -> Self:
-        """The sweep with those of its further runs that have these names."""
+        """The sweep with those of its further runs that have these names, and their parents."""
+        names = {
+            *names,
+            *(cell.parent[0] for cell in self.further if cell.parent and cell.name in names),
+        }
         added = [cell for cell in self.further if cell.name in names]
         rest = [cell for cell in self.further if cell.name not in names]
         return replace(self, cells=self.cells + added, further=rest)
@@ -82,10 +92,37 @@ class _Condition(NamedTuple):
     swept: dict[str, Any]
     arguments: tuple[str, ...]
     homes: dict[str, Path]
+    parent: tuple[str, int] | None = None
 
     def cell(self, seed: int) -> Cell:
         arguments = (*self.arguments, f"--seed_everything={seed}")
-        return Cell(cell_name(self.name, seed), arguments, self.homes)
+        parent = self.parent and (cell_name(self.parent[0], seed), self.parent[1])
+        return Cell(cell_name(self.name, seed), arguments, self.homes, parent)
+
+    def with_forks(self, forks: "_Forks", home: Path) -> list["_Condition"]:
+        """This condition as a parent, and then each of its forks."""
+        # The parent must reach every fork's step, and keeps a checkpoint there.
+        saving = (f"--checkpoint.at={as_text(forks.steps)}", "--stop.after=null")
+        found = [self._replace(swept=self.swept | {FORK: None}, arguments=self.arguments + saving)]
+        given = expand(list(self.arguments)).given
+        existing = {key.split(".")[1] for key, _ in given if key.startswith("interventions.")}
+        for (name, settings), step in product(forks.changes.items(), forks.steps):
+            own = from_step(step, as_arguments(settings), existing)
+            label = _name([self.name, f"{FORK}={_slug(name)}", f"step={step}"][not self.name :])
+            swept, homes = (
+                self.swept | {FORK: name, "step": step},
+                dict.fromkeys(own, home.absolute()),
+            )
+            arguments = (*self.arguments, *own)
+            found.append(_Condition(label, swept, arguments, self.homes | homes, (self.name, step)))
+        return found
+
+
+class _Forks(NamedTuple):
+    """A sweep file's `forks`: the steps, and each change's settings by its name."""
+
+    steps: list[int]
+    changes: dict[str, dict[str, Any]]
 
 
 def read_sweep(name: str, overrides: list[str], seeds: int | None = None) -> Sweep:
@@ -114,7 +151,11 @@ def _sweep(name: str, content: dict, home: Path, overrides: list[str], count: in
     seeds = _seeds(content.get("seeds", 3) if count is None else count)
     looks = study_file.read_looks(None if count else content.get("looks"), len(seeds), MAX_CELLS)
     added = [max(seeds) + 1 + number for number in range(looks[-1] - len(seeds))]
-    conditions = _conditions(content, home, overrides, len(seeds + added))
+    forks = _forks(content["forks"]) if "forks" in content else None
+    copies = len(seeds + added) * (1 + len(forks.steps) * len(forks.changes) if forks else 1)
+    conditions = _conditions(content, home, overrides, copies)
+    if forks:
+        conditions = [each for parent in conditions for each in parent.with_forks(forks, home)]
     cells, further = (
         [each.cell(seed) for seed, each in product(own, conditions)] for own in (seeds, added)
     )
@@ -125,7 +166,9 @@ def _sweep(name: str, content: dict, home: Path, overrides: list[str], count: in
     return Sweep(name, cells, _names(content.get("scores"), "scores"), study, further)
 
 
-def _conditions(content: dict, home: Path, overrides: list[str], seeds: int) -> list[_Condition]:
+def _conditions(
+    content: dict, home: Path, overrides: list[str], runs_each: int
+) -> list[_Condition]:
     fixed, grid = _settings(content.get("set"), "set"), _grid(content.get("grid") or {})
     listed = content.get("cells", [{}])
     require(
@@ -135,7 +178,7 @@ def _conditions(content: dict, home: Path, overrides: list[str], seeds: int) -> 
     names = list(map(str, listed)) if isinstance(listed, dict) else [""] * len(listed)
     listed = listed.values() if isinstance(listed, dict) else listed
     listed = [_settings(each, "each of cells") for each in listed]
-    total = seeds * len(listed) * math.prod(map(len, grid.values()))
+    total = runs_each * len(listed) * math.prod(map(len, grid.values()))
     require(total <= MAX_CELLS, f"it asks for {total:,} runs, over the limit of {MAX_CELLS:,}")
 
     swept = dict.fromkeys(key for each in [*listed, grid] for key in each)
@@ -188,6 +231,25 @@ def _grid(given: Any) -> dict[str, list]:
             f"grid: {name} needs a list of values in brackets; one value goes under set",
         )
     return grid
+
+
+def _forks(given: Any) -> _Forks:
+    require(
+        isinstance(given, dict) and given.keys() == {"steps", "changes"},
+        "forks must have steps and changes, and nothing else",
+    )
+    steps, changes = given["steps"], given["changes"]
+    require(
+        isinstance(steps, list) and steps and all(type(step) is int and step > 0 for step in steps),
+        "forks: steps must be a list of steps above 0, such as [100, 200]",
+    )
+    require(
+        isinstance(changes, dict)
+        and changes
+        and all(isinstance(v, dict) and v for v in changes.values()),
+        "forks: changes must give each change a name, as in 'flat: {data.control: bigram}'",
+    )
+    return _Forks(steps, {str(name): _settings(own, "forks") for name, own in changes.items()})
 
 
 def _seeds(given: Any) -> list[int]:

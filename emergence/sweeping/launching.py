@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from emergence.core import signals
 from emergence.sweeping.array import queued_tasks
-from emergence.sweeping.cells import Sweep
+from emergence.sweeping.cells import Cell, Sweep
 from emergence.sweeping.folder import Entry, Manifest, State, SweepFolder
 from emergence.sweeping.processes import Sharing, Slot
 from emergence.sweeping.status import states, status_table, tally
@@ -36,7 +36,7 @@ def launch(
     found = states(sweep.cells, folder)
     # Format 1 did not record a cell's files, so only a check can tell whether they were edited.
     files_known = all(entry.inputs is not None for entry in _entries(sweep, folder))
-    if not dry_run and files_known and all(state in LEFT_ALONE for state in found.values()):
+    if not dry_run and files_known and not _ready(sweep.cells, found):
         with folder.editing() as manifest:
             _record_study(sweep, manifest, found)
         print(f"Nothing to start. {tally(found)}")
@@ -56,8 +56,13 @@ def launch(
         return 0
     with folder.editing() as manifest:
         entries, found = _entries_and_states(sweep, checked, folder)
-        to_start = [checked[name] for name, state in found.items() if state not in LEFT_ALONE]
-        work = [(each.entry.folder, each.identity.config) for each in to_start]
+        work = []
+        for cell in _ready(sweep.cells, found):
+            config = dict(checked[cell.name].identity.config)
+            if cell.parent:
+                parent, step = cell.parent
+                config["parent"] = [str(folder.run(entries[parent].folder).path.resolve()), step]
+            work.append((entries[cell.name].folder, config))
         print(f"{tally(found)}. Starting {len(work)} in {folder.path}.", flush=True)
         tasks = submit(work, len(slots)) if submit and work else {}
         # A cell that has left the file keeps its entry only while it has a run or a task.
@@ -68,6 +73,12 @@ def launch(
         }
         _record_study(sweep, manifest, found)
     return 0 if submit else run_cells(work, folder, slots)
+
+
+def _ready(cells: list[Cell], found: dict[str, State]) -> list[Cell]:
+    """The cells that can start now. A fork waits until its parent is done."""
+    waiting = (cell for cell in cells if found[cell.name] not in LEFT_ALONE)
+    return [cell for cell in waiting if not cell.parent or found[cell.parent[0]] == "done"]
 
 
 def _record_study(sweep: Sweep, manifest: Manifest, found: dict[str, State]) -> None:

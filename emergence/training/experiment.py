@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,15 +23,22 @@ class Experiment:
     Attributes:
         name: The name of its first config.
         run_dir: The folder that it asks for, if any.
+        parent: The folder and the step that it is to be forked from, if any.
         config: The resolved config, as plain data.
         built: The config with its classes built, as `FitCLI.build` gives it.
         allocation: The processes that it would train in.
         identity: Its identity, without the first windows. A file that is missing counts as unknown.
     """
 
-    def __init__(self, arguments: list[str], homes: Mapping[str, Path] | None = None) -> None:
-        cli = FitCLI(arguments, homes)
-        self._arguments, self._homes, self._given = arguments, homes, cli.given
+    def __init__(
+        self,
+        arguments: list[str],
+        homes: Mapping[str, Path] | None = None,
+        on_top_of: dict[str, Any] | None = None,
+    ) -> None:
+        cli = FitCLI(arguments, homes, on_top_of)
+        self._arguments, self._homes, self._on_top_of = arguments, homes, on_top_of
+        self._given, self.parent = cli.given, cli.parent
         self.name, self.run_dir, self.config = cli.name, cli.config.run_dir, cli.settings
         self.allocation = allocate(self.config["trainer"])
         self.built = cli.build()
@@ -42,7 +50,9 @@ class Experiment:
         inherited = inherited_settings(kept, self.identity, self._given)
         if not inherited:
             return self
-        return Experiment([*self._arguments, *as_arguments(inherited)], self._homes)
+        return Experiment(
+            [*self._arguments, *as_arguments(inherited)], self._homes, self._on_top_of
+        )
 
     def check_same_grammar(self, source: RunFolder) -> None:
         """Refuse weights trained on another random grammar, unless a language seed was given."""

@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -47,19 +48,26 @@ def fit(
     arguments = [*(f"--config={each}" for each in configs), *as_arguments(overrides or {})]
     if run_dir is not None:
         arguments.append(f"--run_dir={run_dir}")
-    try:
+    with interrupting_the_caller():
         return fit_arguments(arguments)
+
+
+@contextmanager
+def interrupting_the_caller() -> Iterator[None]:
+    """Turn the exit that follows Ctrl-C back into a `KeyboardInterrupt`."""
+    try:
+        yield
     except SystemExit as stop:
         if stop.code == 128 + signal.SIGINT:  # The run is saved, and a notebook must not exit.
             raise KeyboardInterrupt from None
         raise
 
 
-def fit_arguments(arguments: list[str]) -> Path:
+def fit_arguments(arguments: list[str], on_top_of: dict[str, Any] | None = None) -> Path:
     """Run a command line of `emergence fit`. Nothing is written until all has been checked."""
     first = is_first_process()
     with quiet_lightning():
-        experiment = Experiment(arguments)
+        experiment = Experiment(arguments, on_top_of=on_top_of)
         folder = RunFolder(experiment.run_dir or _default_folder(experiment.name, first))
         os.environ[CHOSEN_FOLDER] = str(folder.path)
         remedy = f"make room, and run the command again with --run_dir {folder.path} to resume"
@@ -97,6 +105,10 @@ def _default_folder(config: str, first: bool) -> Path:
 def _print_start(run: PreparedRun) -> None:
     if any(step > run.step for step in run.folder.checkpoints.steps()):
         print(f"The newest checkpoint is damaged, so the one at step {run.step:,} is used.")
+    if run.origin and run.step < run.origin.step:
+        print(
+            f"Steps {run.step:,} to {run.origin.step:,} replay {run.origin.path}, and are checked."
+        )
     print(
         f"{'Resuming' if run.step else 'Starting'} {run.folder.path} at step {run.step:,}: "
         f"{run.weights:,} weights, {run.allocation.ranks} rank(s) on {run.allocation.accelerator}",

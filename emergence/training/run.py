@@ -1,6 +1,7 @@
 """One run: check it against its folder, build it from the public pieces, and train it."""
 
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 from lightning import Callback, Trainer
@@ -8,20 +9,24 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Timer
 
 from emergence.callbacks.analysis import Analysis
+from emergence.callbacks.changes import Changes
 from emergence.callbacks.checkpointing import Checkpointing
 from emergence.callbacks.measuring.identifying import define_metrics, with_first_windows
 from emergence.callbacks.measuring.metric import live_metrics
 from emergence.callbacks.measuring.recording import Recording
 from emergence.callbacks.progress import Progress
+from emergence.callbacks.replay_check import ReplayCheck
 from emergence.callbacks.stop_after import StopAfter
 from emergence.callbacks.throughput import Throughput
 from emergence.core.lightning_internals import disable_signal_handlers
-from emergence.errors import UserError
+from emergence.errors import UserError, require
+from emergence.lightning_modules.interventions.checking import check_starts
 from emergence.lightning_modules.language_model import LanguageModel
 from emergence.onsets import timed_scores
 from emergence.run import resuming
 from emergence.run.checkpoints import Checkpoint
 from emergence.run.folder import RunFolder
+from emergence.run.forking import Origin
 from emergence.run.outcome import Outcome
 from emergence.training.experiment import Experiment
 from emergence.training.sizes import check_memory, sketch
@@ -33,35 +38,64 @@ def prepare_run(experiment: Experiment, folder: RunFolder) -> "PreparedRun | Non
     Returns:
         The run, ready to train; or None if the folder holds it and it is finished.
     """
-    if not folder.exists():
+    allocation, origin = experiment.allocation, _origin(experiment, folder)
+    exists, checkpoint = folder.exists(), None
+    if exists:
+        resuming.check_same_experiment(folder, experiment.identity)
+        if resuming.is_finished(folder, experiment.config):
+            return None
+        checkpoint = folder.checkpoints.latest()
+        experiment.data.language.restore(folder.language())
+    else:
         folder.check_free()
-        return PreparedRun(experiment, folder, None)
-    resuming.check_same_experiment(folder, experiment.identity)
-    if resuming.is_finished(folder, experiment.config):
-        return None
-    checkpoint, allocation = folder.checkpoints.latest(), experiment.allocation
+        if origin:
+            experiment.data.language.restore(origin.parent.language())
+    # Only rank 0 copies a parent's history, and the other ranks may look before or after it has.
+    inherited = None
+    if origin and not checkpoint and not (exists and folder.record()["step"]):
+        inherited = origin.checkpoint(experiment.identity, allocation.zero_stage, allocation.ranks)
     if checkpoint:
         resuming.check_can_load(folder, checkpoint, allocation.zero_stage, allocation.ranks)
-    else:
+    elif exists and not inherited:
         remedy = "its checkpoints are gone, so choose another --run_dir"
         resuming.check_nothing_is_erased(folder, 0, remedy)
-    experiment.data.language.restore(folder.language())
-    run = PreparedRun(experiment, folder, checkpoint)
-    resuming.check_same_experiment(folder, run.identity)
+    run = PreparedRun(experiment, folder, checkpoint or inherited, origin)
+    if exists:
+        resuming.check_same_experiment(folder, run.identity)
     return run
+
+
+def _origin(experiment: Experiment, folder: RunFolder) -> Origin | None:
+    """Where the run is forked from. A run that has begun keeps the origin that it began with."""
+    if not experiment.parent:
+        return Origin.of(folder)
+    path, step = experiment.parent
+    parent = RunFolder(path)
+    require(
+        not folder.path.resolve().is_relative_to(parent.path.resolve()),
+        f"{folder.path} is within {parent.path}, which a fork leaves as it is; choose another "
+        "--run_dir",
+    )
+    return Origin.of(folder) if folder.exists() else Origin.at(parent, step, experiment.identity)
 
 
 class PreparedRun:
     """A run whose module, callbacks and trainer have been built and checked.
 
     Attributes:
+        origin: Where it is forked from, if it is.
         step: The step that training starts from.
         weights: The number of weights in the model.
     """
 
     def __init__(
-        self, experiment: Experiment, folder: RunFolder, checkpoint: Checkpoint | None
+        self,
+        experiment: Experiment,
+        folder: RunFolder,
+        checkpoint: Checkpoint | None,
+        origin: Origin | None,
     ) -> None:
+        self.origin = origin
         built, self.data = experiment.built, experiment.data
         self.folder, self.checkpoint, self.allocation = folder, checkpoint, experiment.allocation
         self.step = checkpoint.step if checkpoint else 0
@@ -70,6 +104,10 @@ class PreparedRun:
         built.analysis.check_length(options["max_steps"])
         self.module = self._make_module(experiment)
         self.weights = sum(weight.numel() for weight in self.module.parameters())
+        check_starts(self.module.interventions, options["max_steps"])
+        Changes(experiment.config.get("changes", {})).prepare(
+            self.data, self.module, options["max_steps"]
+        )
         self.identity = with_first_windows(experiment.identity, self.data)
         self.analysis = Analysis(built.metrics, schedule=built.analysis)
         self.analysis.last_step = options["max_steps"]
@@ -88,7 +126,7 @@ class PreparedRun:
             settings["init_from"] = None
         if (network := sketch(settings["network"], shape)) is not None:
             check_memory(network, self.data, self.allocation, experiment.config)
-        module = LanguageModel(shape, **settings)
+        module = LanguageModel(shape, **settings, interventions=experiment.built.interventions)
         if settings["init_from"] is not None:
             experiment.check_same_grammar(RunFolder(settings["init_from"]))
         return module
@@ -105,6 +143,8 @@ class PreparedRun:
         throughput = Throughput(analysis, self.module.network.flops_per_token())
         # In this order, a step's checkpoint precedes its analysis.
         callbacks: list[Callback] = [throughput, self.checkpointing, analysis, stop_after]
+        if self.origin:
+            callbacks.insert(-1, ReplayCheck(analysis, self.origin))
         if options["enable_progress_bar"] is not False:
             scores = timed_scores(analysis.rules)
             callbacks.append(Progress(options["max_steps"], scores[0] if scores else None))
@@ -140,7 +180,15 @@ class PreparedRun:
     def claim(self, recording: Recording) -> None:
         """On rank 0, create or reopen the folder, and have the results written to it."""
         live = live_metrics(self.analysis.metrics, self.analysis.schedule)
-        recording.claim(self.identity, self.data, define_metrics(self.identity, live), self.step)
+        definitions = define_metrics(self.identity, live)
+        if self.origin and not self.folder.checkpoints.steps():
+            recording.claim(self.identity, self.data, definitions, 0, parent=asdict(self.origin))
+            if self.checkpoint:
+                rules, tokens = self.analysis.rules, self.data.tokens_per_step
+                self.checkpoint = recording.inherit(
+                    self.origin.parent, self.checkpoint, tokens, rules
+                )
+        recording.claim(self.identity, self.data, definitions, self.step)
         resuming.count_start(self.folder, self.step)
         self.analysis.recording = recording
 

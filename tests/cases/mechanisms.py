@@ -6,6 +6,7 @@ NETWORK = {"layers": 2, "width": 16, "heads": 2}
 CASES = {
     name: {"data": data, "network": NETWORK, "metric": metric}
     for name, data, metric in [
+        ("Circuit", DOCUMENTS, {"examples": 9, "search_examples": 2, "chunk": 3}),
         ("ContextPatching", DOCUMENTS, {"prompts": 9, "chunk": 3}),
         ("FunctionVector", TASKS, {"prompts": 4, "shuffled_prompts": 2, "chunk": 6}),
         ("Hydra", DOCUMENTS, {"prompts": 9, "donors": 2, "chunk": 3}),

@@ -92,3 +92,15 @@ def test_seeds_are_added_only_for_what_is_undecided_and_a_late_plan_is_marked(tm
     assert "Nothing to start" in sweep(tmp_path, "--report", **content)[1]
     rows = report_table(tmp_path / "runs", "comparisons")
     assert ["after some of its runs" in row["note"] for row in rows] == [True, False]
+
+
+def test_a_sweep_of_forks_trains_each_beginning_once(tmp_path):
+    forks = {"steps": [3, 7], "changes": {"flat": {"data.control": "bigram"}}}
+    code, shown = sweep(tmp_path, "--report", forks=forks, seeds=2, scores="validation/loss")
+    assert code == 0 and "6 run(s) in 3 condition(s): 6 finished" in shown, shown
+    for step in (3, 7):
+        log = (tmp_path / f"runs/logs/fork=flat,step={step},seed=1.log").read_text()
+        assert f"at step {step}:" in log and "replay" not in log
+    whole = fit(tmp_path / "whole", "--changes.7.data.control=bigram", "--seed_everything=1")
+    assert_identical(RunFolder(tmp_path / "runs/fork=flat,step=7,seed=1"), whole)
+    assert {row["paired"] for row in report_table(tmp_path / "runs", "differences")} == {"true"}

@@ -57,6 +57,7 @@ def attend(
     trace, layer, causal = visit.trace, visit.layer, bool(module.is_causal)
     if (group := query.shape[1] // key.shape[1]) > 1:
         key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
+    query, key, value = trace.visit_head_inputs(layer, query, key, value)
     traced = trace.touches("scores", layer) or trace.touches("pattern", layer)
     fused = softcap is None and not traced
     length = query.shape[2]

@@ -29,7 +29,7 @@ from emergence.lightning_modules.adapters.huggingface.pretrained import (
     read_config,
 )
 from emergence.lightning_modules.model import FinalNorm, Model
-from emergence.lightning_modules.sites import SITES, Trace
+from emergence.lightning_modules.sites import HEAD_INPUTS, SITES, Trace
 
 
 @dataclass(eq=False, repr=False)
@@ -147,7 +147,9 @@ class HuggingFace(Model):
         return {**super().settings(), "name": None, "revision": None, "config": config}
 
     def layer_sites(self, layer: int) -> tuple[str, ...]:
-        return tuple(site for site in SITES if not (site == "resid_mid" and self._parallel))
+        return tuple(
+            site for site in SITES + HEAD_INPUTS if not (site == "resid_mid" and self._parallel)
+        )
 
     @property
     def device(self) -> torch.device:

@@ -45,6 +45,7 @@ class Attention(nn.Module):
         query, key, value = (part.transpose(1, 2) for part in projected.unbind(2))
         if self.positions == "rotary":
             query, key = rotate(query, self.rotary_base), rotate(key, self.rotary_base)
+        query, key, value = trace.visit_head_inputs(self.layer, query, key, value)
         dropout = self.dropout if self.training else 0.0
         explicit = trace.touches("scores", self.layer) or trace.touches("pattern", self.layer)
         bias = self._bias(query, allowed, needed=explicit)

@@ -13,7 +13,7 @@ from emergence.lightning_modules.model import FinalNorm, Model
 from emergence.lightning_modules.networks.transformer.block import Block, make_norm
 from emergence.lightning_modules.networks.transformer.linear import Linear, linear
 from emergence.lightning_modules.networks.transformer.positions import sinusoids
-from emergence.lightning_modules.sites import SITES, Trace
+from emergence.lightning_modules.sites import HEAD_INPUTS, SITES, Trace
 
 Positions = Literal["learned", "sinusoidal", "rotary", "relative_keys", "offset_bias", "none"]
 
@@ -127,7 +127,7 @@ class Transformer(Model):
 
     def layer_sites(self, layer: int) -> tuple[str, ...]:
         absent = ("resid_mid", "mlp_out") if self.mlp == "none" else ()
-        return tuple(site for site in SITES if site not in absent)
+        return tuple(site for site in SITES + HEAD_INPUTS if site not in absent)
 
     @property
     def device(self) -> torch.device:

@@ -36,6 +36,8 @@ def test_a_control_changes_every_id_of_the_first_half_within_its_class(classes, 
 
 
 def test_a_false_head_with_a_higher_score_does_not_hide_a_true_one():
-    assert best_head(np.array([0.9, 0.1]), np.array([0.02, 0.1])) == pytest.approx((0.9, 0.02))
-    score, null = best_head(np.array([0.6, 0.4]), np.array([0.6, 0.02]))
-    assert (score, score - null) == pytest.approx((0.6, 0.38))
+    free = np.ones((1, 2), bool)
+    clear = best_head(np.array([[0.9, 0.1]]), np.array([[0.02, 0.1]]), free)
+    assert clear[:2] == pytest.approx((0.9, 0.02)) and clear.head == (0, 0)
+    score, null, head = best_head(np.array([[0.6, 0.4]]), np.array([[0.6, 0.02]]), free)
+    assert (score, score - null) == pytest.approx((0.6, 0.38)) and head == (0, 1)
