@@ -28,7 +28,8 @@ class ReplayCheck(Callback):
 
     def _check(self, step: int) -> None:
         analysis, recording = self.analysis, self.analysis.recording
-        if step == analysis.evaluated_step <= self.origin.step and not analysis.outcome.diverged:
+        has_snapshot = step == analysis.evaluated_step and not analysis.outcome.diverged
+        if has_snapshot and step <= self.origin.step:
             fault = analysis.ranks.broadcast(
                 recording and self.origin.mismatch(recording.folder, step)
             )

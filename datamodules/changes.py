@@ -25,9 +25,8 @@ def changed_stream(stream: Stream, settings: Mapping[str, Any]) -> Stream:
         "the language would have another vocabulary; a change must keep its words and their order",
     )
     kept = {item.name: getattr(stream, item.name) for item in fields(Stream)}
-    changed = Stream(
-        **kept | {"language": language, "control": settings.get(CONTROL, stream.control)}
-    )
+    kept |= {"language": language, "control": settings.get(CONTROL, stream.control)}
+    changed = Stream(**kept)
     require(changed.shape == stream.shape, "the language would have another number of root labels")
     first_examples(changed)
     return changed
@@ -39,7 +38,7 @@ def _changed_language(language: Language, settings: Mapping[str, Any]) -> Langua
     by_part: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
     for name, value in settings.items():
         setting, key, inner = [*name.split(".", 2), "", ""][:3]
-        entries = getattr(language, setting, None)
+        entries: Any = getattr(language, setting, None)
         if not key:
             own[setting] = value
         elif isinstance(entries, Mapping) and isinstance(entries.get(key), Language):

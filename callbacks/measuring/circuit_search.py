@@ -83,7 +83,7 @@ class CircuitSearch:
         def is_gone(heads: Tensor) -> bool:
             return lost(heads)[ACCURACY] >= 1 - remaining
 
-        chosen, order = self._nobody, []
+        chosen, order = self._nobody, list[list[int]]()
         while not is_gone(chosen):
             if len(order) == most_heads:
                 return self._nobody

@@ -233,7 +233,8 @@ def steered(
         here = layers == layer
         rows = here.nonzero()[:, 0]
         own = Prompts(prompts.tokens[rows], prompts.last[rows])
-        residual = own.edit(vectors[here].add)(clean[places[layer]][rows])
+        residual = clean[places[layer]][rows]
+        residual[torch.arange(len(rows), device=rows.device), own.last] += vectors[here]
         if layer < final:
             logits, _ = own.run(model, write={places[layer]: residual}, start=layer + 1)
         else:

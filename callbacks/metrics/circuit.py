@@ -198,7 +198,9 @@ class Circuit(Metric):
         effects = {"accuracy lost without one head": summary.arrays["effects"]}
         summary.scalars |= {"size": int(circuit.necessary.sum()), "paths": len(circuit.paths())}
         summary.arrays |= vars(circuit)
-        summary.heads["necessity"] = list(map(tuple, np.argwhere(circuit.necessary).tolist()))
+        summary.heads["necessity"] = [
+            (layer, head) for layer, head in np.argwhere(circuit.necessary)
+        ]
         summary.figures["effects"] = lambda: heat_maps(effects, "head", "layer")
         summary.figures["circuit"] = lambda: _drawing(circuit)
         return summary

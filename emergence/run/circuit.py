@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -96,7 +96,7 @@ class HeadCircuit:
                 "ec": "k" if needed else "none",
                 "lw": 2,
             }
-            text = {"ha": "center", "va": "center", "color": "w" if role else "0.4"}
+            text: dict[str, Any] = {"ha": "center", "va": "center", "color": "w" if role else "0.4"}
             axes.text(head, layer, f"{layer}.{head}", size=min(8, 50 / heads), bbox=box, **text)
         axes.text(*logits, "logits", ha="center", va="center")
         for role, colour in zip(ROLES[1:], COLOURS[1:], strict=True):

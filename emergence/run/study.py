@@ -1,6 +1,6 @@
 """What a sweep sets out to decide and to draw. The sweep keeps it, and the report reads it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 Kind = Literal["onset", "share", "score", "lead", "exponent", "correlation"]
@@ -70,7 +70,7 @@ class Study:
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """Read what `dataclasses.asdict` gave."""
         comparisons = {n: Comparison(**each) for n, each in stored.get("comparisons", {}).items()}
-        return cls(**stored | {"comparisons": comparisons})
+        return replace(cls(**stored), comparisons=comparisons)
 
     @property
     def scores(self) -> list[str]:

@@ -139,9 +139,13 @@ def test_it_says_before_training_where_it_cannot_apply(settings, network, shown)
 
 
 def test_a_trained_model_has_a_circuit_only_if_its_data_rewards_copying(tmp_path):
-    settings = {"metrics.circuit": "Circuit", "metrics.induction.sequences": 10}
+    settings = {
+        "metrics.circuit": "Circuit",
+        "metrics.circuit.stride": 1,
+        "metrics.induction": None,
+    }
     settings |= {
-        "trainer.max_steps": 320,
+        "trainer.max_steps": 400,
         "analysis": {"per_decade": 0, "every": 40, "figures": False},
     }
     settings |= {
@@ -154,7 +158,7 @@ def test_a_trained_model_has_a_circuit_only_if_its_data_rewards_copying(tmp_path
         fit("induction/small", own, tmp_path / str(reliability))
     onsets = read_onsets(tmp_path).set_index(["mechanism", "run"]).status
     for score in ("circuit/behaviour", "circuit/necessity"):
-        assert onsets[score].to_dict() == {"0.9": "emerged", "0": "not by step 320"}
+        assert onsets[score].to_dict() == {"0.9": "emerged", "0": "not by step 400"}
     assert read_metrics(tmp_path / "0").query("name == 'circuit/size'").value.max() == 0
     (line,) = (
         line
