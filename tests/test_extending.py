@@ -39,8 +39,8 @@ def run(tmp_path_factory, blocks):
         for _, command, *arguments in map(shlex.split, dict(blocks)["sh"].splitlines()):
             importlib.import_module(f"emergence.commands.{command}").main(arguments)
         yield RunFolder("runs/fibonacci")
-    for name in ("fibonacci", "attention_sink"):
-        del sys.modules[name]
+    for name in ("fibonacci", "attention_sink", "temperature"):
+        sys.modules.pop(name, None)
 
 
 def test_the_plugged_in_metric_logs_the_same_values_live_and_afterwards(run):
