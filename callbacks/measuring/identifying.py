@@ -69,7 +69,16 @@ def identify(config: dict[str, Any], stream: Stream, files_may_be_gone: bool = F
                 paths = [Path(text).expanduser() for text in paths_in(value)]
                 if paths and all(is_input(kind, setting, path) for path in paths):
                     contents[name] = digest(*map(_content, paths))
-    return Identity(config, defaults, contents, plugin_fingerprints(stream))
+    files = {f"the contents of {path}": _content(Path(path)) for path in _changed_files(config)}
+    return Identity(config, defaults, contents, plugin_fingerprints(stream) | files)
+
+
+def _changed_files(config: dict[str, Any]) -> Iterator[str]:
+    """The files that a config's changes name. Parsing has given each its full path."""
+    for settings in config.get("changes", {}).values():
+        for text in paths_in(list(settings.values())):
+            if Path(text).is_absolute() and Path(text).exists():
+                yield text
 
 
 def _holds_class(value: Any) -> bool:
@@ -92,6 +101,7 @@ def _content(path: Path) -> str:
 
 def input_paths(config: dict[str, Any]) -> Iterator[str]:
     """The files that a config names, and those that define its plug-ins."""
+    yield from _changed_files(config)
     for _, kind, settings in file_holders(config, GROUPS):
         source = getattr(sys.modules[kind.__module__], "__file__", None)
         if source and not is_shipped(kind) and issubclass(kind, Language | Metric | Intervention):

@@ -104,7 +104,8 @@ class Identity:
         config: The resolved config.
         defaults: The default of each setting, by its dotted name, when the run was made.
         contents: A digest of what was read, for each setting that names an input file.
-        plugins: Fingerprints of what plug-in languages compute. No seed changes them.
+        plugins: Fingerprints that no seed changes: of what plug-in languages compute, and of the
+            files that changes name.
         samples: Fingerprints that depend on the seeds, such as that of the first windows.
     """
 

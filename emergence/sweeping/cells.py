@@ -52,7 +52,8 @@ class Cell:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the arguments and their configs. If it changes, the cell is checked again."""
-        return _digest(json.dumps(expand(list(self.arguments)).arguments))
+        line = expand(list(self.arguments))
+        return _digest(json.dumps(line.arguments + list(line.changes.items()), default=str))
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,6 @@ from emergence.run.folder import RunFolder
 from emergence.run.forking import check_can_fork
 from emergence.training.fitting import fit_arguments, interrupting_the_caller
 
-LIBRARIES = ("torch.optim", "lightning.pytorch.callbacks", "lightning.pytorch.loggers")
-"""A parent's config may name the classes of these modules without the user's say."""
-
 
 def fork(
     run: str | Path,
@@ -52,7 +49,7 @@ def fork_arguments(
     parent = RunFolder(run)
     check_can_fork(parent, step)
     import_trusted(trust)
-    with trusting_only([*trust, *LIBRARIES]):
+    with trusting_only([*trust, "torch.optim"]):
         config = FitCLI([], on_top_of=parent.config()).settings
     arguments = from_step(step, overrides, config.get("interventions", ()))
     path = parent.path.resolve()

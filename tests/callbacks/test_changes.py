@@ -91,8 +91,8 @@ def test_a_file_that_a_change_names_is_found_beside_its_config_and_may_not_be_ed
     )
     fit(tmp_path / "run", f"--config={tmp_path}/c.yaml", "--trainer.max_steps=2")
     (tmp_path / "b.pcfg").write_text("S -> 'x' 'y' [0.2] | 'y' [0.8]")
-    with pytest.raises(UserError, match="the windows from step 1 have changed"):
-        fit(tmp_path / "run", f"--config={tmp_path}/c.yaml", "--trainer.max_steps=3")
+    with pytest.raises(UserError, match=r"the contents of .*b\.pcfg have changed"):
+        fit(tmp_path / "run", f"--config={tmp_path}/c.yaml", "--trainer.max_steps=2")
 
 
 @pytest.mark.parametrize(

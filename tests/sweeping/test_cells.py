@@ -51,6 +51,8 @@ def test_a_value_cannot_lead_a_run_out_of_the_folder(tmp_path):
         ("base: quick\ngrid: {data.masks: 1}", "needs a list"),
         ("base: quick\ngrid: {data.masks: [1, 1]}", "more than once"),
         ("base: quick\nset: {seed_everything: 1}", "under seeds"),
+        ("base: quick\nforks: {steps: [5]}", "steps and changes"),
+        ("base: quick\nforks: {steps: 5, changes: {a: {b.c: 1}}}", "a list of steps"),
         ("base: quick\nseeds: 0", "seeds must be"),
         ("base: quick\ngrid: {a.b: &x [1, 2, 3, 4, 5, 6, 7, 8], a.c: *x}\nseeds: 999", "limit"),
     ],
@@ -72,3 +74,12 @@ def test_every_gpu_gets_a_run_before_any_gets_a_second(monkeypatch):
 def test_an_array_asks_for_what_the_first_job_had(gpus):
     job = {"Partition": "main", "QOS": "(null)", "MinMemoryNode": "0", "TresPerNode": gpus}
     assert same_resources(job) == ["--partition=main", "--gres=gpu:2"]
+
+
+def test_an_edit_to_a_fork_or_a_change_has_its_cell_checked_again(tmp_path):
+    content = "base: quick\nseeds: 1\nforks: {steps: [5], changes: {a: {data.control: bigram}}}"
+    (parent, fork), (same, other) = (
+        cells(tmp_path, content.replace("bigram", kind)) for kind in ("bigram", "unigram")
+    )
+    assert parent.fingerprint == same.fingerprint and fork.fingerprint != other.fingerprint
+    assert fork.parent == (parent.name, 5)
