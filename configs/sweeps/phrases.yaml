@@ -9,7 +9,7 @@ set:
   trainer.max_steps: 1000
   metrics:
     oracle: null
-    induction: {class_path: Induction, init_args: {sequences: 25, stride: 2}}
+    induction: {class_path: Induction, init_args: {sequences: 25}}
     induction_order: {class_path: InductionOrder, init_args: {orders: 3, sequences: 25, stride: 2}}
     hydra: {class_path: Hydra, init_args: {prompts: 256, stride: 4}}
     probe: {class_path: StructuralProbe, init_args: {sentences: 900, stride: 4}}

@@ -26,7 +26,8 @@ class Condition:
     @cached_property
     def label(self) -> str:
         """The settings on one line, such as `reliability=0.9, width=64`."""
-        return describe(self.values) or "all runs"
+        unset = (f"{shown(name)}=null" for name in self.values)
+        return describe(self.values) or next(unset, "all runs")
 
     @property
     def tokens_per_step(self) -> int:
