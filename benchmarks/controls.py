@@ -21,7 +21,7 @@ from emergence.onsets import NULL, Mechanism, Onset
 from emergence.run.folder import RunFolder
 from emergence.run.reading import Run, read_run, read_runs
 from emergence.run.schedule import Schedule
-from emergence.sweeping.cells import read_sweep
+from emergence.sweeping.sweep_file import read_sweep
 
 HEADLINES = {
     "induction": "induction/prefix_matching",

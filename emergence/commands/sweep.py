@@ -68,10 +68,10 @@ def _sharing(options: argparse.Namespace) -> Sharing:
 def _run(options: argparse.Namespace, overrides: list[str], arguments: list[str]) -> int:
     from emergence.commands import report
     from emergence.sweeping import array
-    from emergence.sweeping.cells import read_sweep
     from emergence.sweeping.folder import SweepFolder
     from emergence.sweeping.launching import launch
     from emergence.sweeping.status import states, status_table
+    from emergence.sweeping.sweep_file import read_sweep
 
     sweep = read_sweep(options.file, overrides, options.seeds)
     folder = SweepFolder(options.run_dir or Path("runs", sweep.name))

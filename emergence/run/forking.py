@@ -18,7 +18,7 @@ from emergence.run.identity import LENGTHS, Identity, summarise
 from emergence.run.table import RESERVED_NAMES
 
 
-def until(identity: Identity, step: int) -> Identity:
+def _until(identity: Identity, step: int) -> Identity:
     """The identity of a run's first steps, without what only its later steps or metrics decide."""
     config = {name: group for name, group in identity.config.items() if name != "metrics"}
     changes = read_changes(config.get("changes")).items()
@@ -31,6 +31,22 @@ def until(identity: Identity, step: int) -> Identity:
             config["interventions"][name] = each | {"init_args": each["init_args"] | {"end": end}}
     contents = {name: v for name, v in identity.contents.items() if not name.startswith("metrics.")}
     return replace(identity, config=config, contents=contents, samples={})
+
+
+def check_same_beginning(parent: Identity, fork: Identity, step: int, parent_name: str) -> None:
+    """Refuse a fork that would not be the same run as its parent up to the step."""
+    require(
+        step <= fork.config["trainer"]["max_steps"],
+        f"trainer.max_steps must be at least {step:,}, the step of the fork",
+    )
+    ignored = LENGTHS if parent.extensible and fork.extensible else ()
+    differences = _until(parent, step).differences(_until(fork, step), ignored)
+    require(
+        not differences,
+        f"the fork would differ from {parent_name} before step {step:,} "
+        f"({summarise(differences)}); a fork can change the language's settings, the control and "
+        "the learning rate, and start interventions, from that step on",
+    )
 
 
 @dataclass(frozen=True)
@@ -57,19 +73,7 @@ class Origin:
     def at(cls, parent: RunFolder, step: int, identity: Identity) -> Self:
         """Check that a run of this identity is the same as the parent up to the step."""
         check_can_fork(parent, step)
-        kept = parent.identity()
-        same_rates = kept.extensible and identity.extensible
-        require(
-            step <= identity.config["trainer"]["max_steps"],
-            f"trainer.max_steps must be at least {step:,}, the step of the fork",
-        )
-        differences = until(kept, step).differences(until(identity, step), LENGTHS * same_rates)
-        require(
-            not differences,
-            f"the fork would differ from {parent.path} before step {step:,} "
-            f"({summarise(differences)}); a fork can change the language's settings, the control "
-            "and the learning rate, and start interventions, from that step on",
-        )
+        check_same_beginning(parent.identity(), identity, step, str(parent.path))
         # An intervention that starts at step 0 is part of that step's snapshot.
         steps = [at for at in parent.snapshot_steps() if 0 < at <= step]
         digests = {str(at): _weights_digest(parent.snapshot(at)) for at in steps}

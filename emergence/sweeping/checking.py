@@ -8,6 +8,7 @@ from emergence.callbacks.measuring.identifying import input_paths
 from emergence.core import signals
 from emergence.core.digests import stamp
 from emergence.errors import DamagedError, UserError, require
+from emergence.run.forking import check_same_beginning
 from emergence.run.identity import Identity, comparable
 from emergence.sweeping.cells import Cell
 from emergence.sweeping.folder import Entry, SweepFolder
@@ -44,6 +45,12 @@ def check_cells(cells: list[Cell], folder: SweepFolder, slots: list[Slot]) -> di
         require(not isinstance(result, str), f"{cell.name}: {result}; no run was started")
         checked[cell.name] = result
     _check_distinct(checked)
+    for cell in cells if len(checked) == len(cells) else ():
+        if cell.parent:
+            parent, step = cell.parent
+            check_same_beginning(
+                checked[parent].identity, checked[cell.name].identity, step, parent
+            )
     return checked
 
 

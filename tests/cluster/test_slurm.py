@@ -149,3 +149,13 @@ def test_a_disturbed_two_node_job_ends_bit_identical(cluster, tmp_path, strategy
     gate.touch()
     assert job.wait() == "COMPLETED", job.log.read_text()
     assert_identical(run, Job(tmp_path / "undisturbed", *arguments, ranks=2).finish())
+
+
+@pytest.mark.slow
+def test_a_two_node_fork_with_no_change_is_its_parent(cluster, tmp_path):
+    saving = [*FRAGILE, "--config=strategy/ddp", "--checkpoint.at=[4]"]
+    parent = Job(tmp_path / "parent", *saving, ranks=2).finish()
+    job = Batch(cluster, tmp_path, "--nodes=2", "fork", "parent", "--step=10", "--run_dir=fork")
+    assert job.wait() == "COMPLETED", job.log.read_text()
+    assert "at step 10: " in job.log.read_text() and "2 rank(s)" in job.log.read_text()
+    assert_identical(RunFolder(tmp_path / "fork"), parent)

@@ -50,6 +50,12 @@ def test_one_bad_cell_keeps_all_from_starting(tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
+def test_a_fork_that_would_not_share_its_parents_beginning_keeps_all_from_starting(tmp_path):
+    code, shown = sweep(tmp_path, forks={"steps": [3], "changes": {"a": {"data.batch_size": 4}}})
+    assert code == 1 and "would differ from seed=0 before step 3" in shown
+    assert not (tmp_path / "runs").exists()
+
+
 def test_a_dry_run_lists_the_cells_and_writes_nothing(tmp_path):
     code, shown = sweep(tmp_path, "--dry_run", seeds=2)
     assert code == 0 and "missing  seed=1" in shown

@@ -6,7 +6,7 @@ from emergence.config.arguments import SHIPPED
 from emergence.config.cli import FitCLI
 from emergence.core.yaml_files import read_config
 from emergence.run.folder import RunFolder
-from emergence.sweeping.cells import read_sweep
+from emergence.sweeping.sweep_file import read_sweep
 from tests.cases.syntax import PAIRS
 from tests.tiny_hub import save_tokenizer
 
@@ -18,6 +18,7 @@ FEW = {
     "Acceptance": {"samples": 2, "length": 4},
     "AncestorProbe": {"fit_windows": 4, "windows": 2, "steps": 1},
     "AttentionHeight": {"windows": 2},
+    "Circuit": {"examples": 2, "search_examples": 2},
     "ContextPatching": {"prompts": 2},
     "FunctionVector": {"prompts": 1, "shuffled_prompts": 1, "queries": 1},
     "Hydra": {"prompts": 3, "donors": 1},
@@ -36,6 +37,8 @@ def data_of(name, folder):
     """What a user has to give, and a base matrix that takes no hours to optimise."""
     if name.endswith("pairs"):
         return [f"--data.language.path={PAIRS}", "--data.language.context=12"]
+    if name == "syntax/operations":
+        return ["--data.language.pairs=50", "--data.language.test_pairs=10"]
     if name == "paper/text":
         (folder / "a.txt").write_text("the cat saw a bird " * 200)
         save_tokenizer(folder / "tokenizer")

@@ -3,8 +3,8 @@ import pytest
 from emergence.config.arguments import SHIPPED
 from emergence.errors import UserError
 from emergence.sweeping.array import same_resources
-from emergence.sweeping.cells import read_sweep
 from emergence.sweeping.processes import Sharing
+from emergence.sweeping.sweep_file import read_sweep
 
 CLEAN = "base: quick\ngrid:\n  data.batch_size: [8, 16]\n  model.optimizer.lr: [1e-3]\nseeds: 2\n"
 

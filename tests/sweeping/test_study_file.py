@@ -1,7 +1,7 @@
 import pytest
 
 from emergence.errors import UserError
-from emergence.sweeping.cells import read_sweep
+from emergence.sweeping.sweep_file import read_sweep
 
 HEAD = "base: quick\ncells: {plain: {}, flat: {data.control: bigram}}\nseeds: [4, 7]\n"
 PLAN = "looks: [3, 5]\ncompare: {flatter: {onset: a/b, of: flat, against: plain}}\n"
