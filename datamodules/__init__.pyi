@@ -17,6 +17,9 @@ from .languages.repetition.language import Repetition as Repetition
 from .languages.tasks import Tasks as Tasks
 from .languages.text import Text as Text
 from .languages.transductions.flat import Copying as Copying
+from .languages.transductions.flat import FlatPairs as FlatPairs
 from .languages.transductions.flat import SkipCounting as SkipCounting
+from .languages.transductions.generated import GeneratedPairs as GeneratedPairs
 from .languages.transductions.operations import Operations as Operations
+from .pair_table import PairTable as PairTable
 from .stream import Stream as Stream

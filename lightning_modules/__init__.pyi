@@ -6,6 +6,7 @@ from .interventions.forbid import Forbid as Forbid
 from .interventions.freeze import Freeze as Freeze
 from .interventions.intervention import Intervention as Intervention
 from .interventions.knockout import Knockout as Knockout
+from .interventions.on_heads import OnHeads as OnHeads
 from .language_model import LanguageModel as LanguageModel
 from .loading import load_model as load_model
 from .model import Model as Model

@@ -101,6 +101,7 @@ def test_every_language_metric_and_network_is_exported_and_listed():
         (datamodules, "Language"),
         (callbacks, "Metric"),
         (lightning_modules, "Model"),
+        (lightning_modules, "Intervention"),
     ):
         import_all(package.__name__)
         ours = {

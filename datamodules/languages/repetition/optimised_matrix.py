@@ -154,9 +154,7 @@ def optimise(targets: Targets, iterations: int, seed: int) -> Evaluation:
     logits = np.random.default_rng(seed).random((words, words), np.float32)
     transitions, means, squares = (np.zeros_like(logits) for _ in range(3))
     evaluation = Evaluation(logits, targets, transitions)
-    with tqdm(
-        total=iterations, desc="Optimising the base matrix", mininterval=2, delay=2
-    ) as progress:
+    with tqdm(total=iterations, desc="Optimising the base matrix", mininterval=2) as progress:
         for step in range(1, iterations + 1):
             first, second = (1 - beta**step for beta in BETAS)
             for rows, gradient in evaluation.gradients():
