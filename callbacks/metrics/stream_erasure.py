@@ -20,8 +20,9 @@ class StreamErasure(Metric):
 
     The logit is read after each block through the final norm and the unembedding, and centred.
     `drop/kK` is the mean over the blocks that have K before them. Zeroing the stream erases the
-    input, so nothing later can repair it. The drop is then about the clean logit, which is its
-    null, and it has no onset. `Hydra` measures self-repair.
+    input, so nothing later can repair it. The drop only shows how much of the logit depends on the
+    input, and has no onset. Its null is the clean logit, which it equals in a model without biases.
+    `Hydra` measures self-repair.
 
     Args:
         distances: The most blocks between the erasure and the reading.

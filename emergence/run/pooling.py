@@ -25,6 +25,8 @@ def pool(runs: Sequence[Run]) -> list[list[Run]]:
     seeds = []
     for index, (run, settings) in enumerate(zip(runs, all_settings, strict=True)):
         seeds.append({name: settings.pop(name) for name in sorted(settings) if is_seed(name)})
+        if run.published:  # Its config holds only the data and the metrics.
+            settings["model"] = run.published
         if run.identity.extensible:
             for name in LENGTHS:  # A longer run is then the same run, continued.
                 settings.pop(name, None)

@@ -27,6 +27,7 @@ class Run:
         curves: Each logged name's value at each step.
         settings: The settings that decide its result, without the seeds, as `pool` gives them.
         seeds: Its seeds by their settings' names, as `pool` gives them.
+        published: The name of the Hugging Face model that it measures, if it measures one.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Run:
     onsets: dict[str, Onset]
     settings: Settings = field(default_factory=dict)
     seeds: Settings = field(default_factory=dict)
+    published: str | None = None
 
 
 def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Run:
@@ -72,6 +74,7 @@ def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Ru
         rules,
         curves,
         {onset.name: onset for onset in find_onsets(rules, curves, evaluated)},
+        published=(record.get("published") or {}).get("name"),
     )
 
 

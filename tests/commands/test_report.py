@@ -16,6 +16,7 @@ from emergence.reporting.estimates import emergences
 from emergence.reporting.law_fits import law_sheet, swept_laws
 from emergence.reporting.runs import group
 from emergence.reporting.scaling_law import PUBLISHED
+from emergence.run.folder import RunFolder
 from emergence.run.reading import read_runs
 from tests.synthetic import NEVER, SCORE, emergence, write_run
 
@@ -76,6 +77,15 @@ def test_each_figure_comes_in_three_forms_and_is_inside_the_page(grid):
     assert page.count('src="data:image/png') == page.count("src=") == len(pictures) > 4
     assert all(p.with_suffix(kind).stat().st_size for p in pictures for kind in (".pdf", ".csv"))
     assert "is left out: it repeats" in page
+
+
+def test_published_models_that_were_measured_alike_are_separate_conditions(tmp_path):
+    for name in ("small", "large"):
+        write_run(tmp_path / name, {SCORE: 500}, seed=0)
+        RunFolder(tmp_path / name).update(published={"name": f"them/{name}"})
+    conditions, repeats = group(read_runs(tmp_path, [])[0])
+    assert [each.label for each in conditions] == ["model=them/large", "model=them/small"]
+    assert not repeats
 
 
 @pytest.fixture(scope="module")
