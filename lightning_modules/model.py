@@ -46,6 +46,7 @@ class Model(nn.Module, ABC):
         causal: Whether a position sees only itself and earlier ones.
         takes_mask: Whether a pass can be told which positions may attend to which. If not,
             a prefix is read in the same way as any other tokens.
+        parallel: Whether a block's MLP reads the block's input, and so not its attention's output.
         interventions: Those that are in force. Every pass makes their edits.
     """
 
@@ -55,6 +56,7 @@ class Model(nn.Module, ABC):
     width: int
     causal: bool
     takes_mask: bool = True
+    parallel: bool = False
     interventions: tuple["Intervention", ...] = ()
 
     @abstractmethod

@@ -92,6 +92,12 @@ def _sublayers(model: Model) -> list[str]:
     return [site for site in ("attn_out", "mlp_out") if site in model.sites]
 
 
+def _followed_layers(model: Model) -> int:
+    """How many attention layers, from the first, have a sublayer that reads their output."""
+    feeds_own_mlp = "mlp_out" in model.sites and not model.parallel
+    return model.layers if feeds_own_mlp else model.layers - 1
+
+
 @dataclass
 class Hydra(Metric):
     """How much later sublayers compensate when an attention layer or head is ablated.
@@ -130,7 +136,7 @@ class Hydra(Metric):
         model.unembedding()
         model.final_norm()
         require(
-            model.layers * len(_sublayers(model)) > 1,
+            _followed_layers(model),
             "it needs a sublayer after the first attention: add a layer or an MLP",
         )
 
@@ -139,7 +145,7 @@ class Hydra(Metric):
         for donor in range(self.donors):
             donated = stream.examples("validation", order + (1 + donor) * self.prompts)
             inputs[f"donor{donor}"] = Inputs.from_examples(donated)
-        self._followed = model.layers if len(_sublayers(model)) > 1 else model.layers - 1
+        self._followed = _followed_layers(model)
         untrained, chunks = model.untrained(), []
         for rows in torch.arange(self.prompts).split(self.chunk):
             chunk = {name: values[rows].to(model.device) for name, values in inputs.items()}

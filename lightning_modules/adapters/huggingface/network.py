@@ -65,7 +65,7 @@ class HuggingFace(Model):
         self.layers, self.heads = config.num_hidden_layers, config.num_attention_heads
         self._model_type = config.model_type
         self.width, self.causal = config.hidden_size, self._family.causal
-        self._parallel = self._family.parallel(config)
+        self.parallel = self._family.parallel(config)
         if self.name is not None and self.pretrained:
             self._load_pretrained(self.name, config)
             return
@@ -148,7 +148,7 @@ class HuggingFace(Model):
 
     def layer_sites(self, layer: int) -> tuple[str, ...]:
         return tuple(
-            site for site in SITES + HEAD_INPUTS if not (site == "resid_mid" and self._parallel)
+            site for site in SITES + HEAD_INPUTS if not (site == "resid_mid" and self.parallel)
         )
 
     @property
@@ -174,9 +174,9 @@ class HuggingFace(Model):
             )
             output = trace.visit("attn_out", layer, output)
             residual = _normalize(block, family.attention.sum_norm, before + output)
-            if not self._parallel:
+            if not self.parallel:
                 residual = trace.visit("resid_mid", layer, residual)
-            output = _sublayer_output(block, family.mlp, before if self._parallel else residual)
+            output = _sublayer_output(block, family.mlp, before if self.parallel else residual)
             output = trace.visit("mlp_out", layer, output)
             residual = _normalize(block, family.mlp.sum_norm, residual + output)
             residual = trace.visit("resid_post", layer, residual)

@@ -7,9 +7,9 @@ import torch
 from emergence.callbacks import Hydra, evaluate
 from emergence.callbacks.measuring.prompts import Prompts
 from emergence.callbacks.metrics.hydra import direct_effects, reading_directions, repair, slopes
-from emergence.datamodules import Documents, Language, Stream
+from emergence.datamodules import Documents, Language, Markov, Stream
 from emergence.errors import UserError
-from emergence.lightning_modules import Transformer
+from emergence.lightning_modules import HuggingFace, Transformer
 from emergence.lightning_modules.model import seeded
 from emergence.lightning_modules.networks.constructions.backup_circuit import backup_circuit
 from emergence.lightning_modules.networks.constructions.bigram_circuit import bigram_circuit
@@ -166,3 +166,11 @@ def test_what_has_no_direct_effects_is_refused():
     ):
         with pytest.raises(UserError, match=cause):
             Hydra().check(STREAM, model)
+
+
+def test_a_last_layer_whose_mlp_runs_beside_its_attention_has_nothing_to_repair_it():
+    stream, config = Stream(Markov(context=8)), {"model_type": "gpt_neox", "hidden_size": 16}
+    config |= {"num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    for parallel in (True, False):
+        model = HuggingFace(stream.shape, config=config | {"use_parallel_residual": parallel})
+        assert ("slope/layer1" in evaluate(Hydra(prompts=16), stream, model).scalars) != parallel
