@@ -15,6 +15,7 @@ from .metrics.hydra import Hydra as Hydra
 from .metrics.induction import Induction as Induction
 from .metrics.induction import head_scores as head_scores
 from .metrics.induction_order import InductionOrder as InductionOrder
+from .metrics.minimal_pairs import MinimalPairs as MinimalPairs
 from .metrics.minimal_parameters import MinimalParameters as MinimalParameters
 from .metrics.oracle import Oracle as Oracle
 from .metrics.statistical_induction import StatisticalInduction as StatisticalInduction

@@ -26,6 +26,7 @@ from emergence.core.monitoring import (
     wake_monitors,
 )
 from emergence.core.ranks import Ranks
+from emergence.core.waiting import announcing
 from emergence.datamodules.stream import Stream
 from emergence.errors import DamagedError, require
 from emergence.lightning_modules.adapters.adapter import Adapter
@@ -275,7 +276,10 @@ class Analysis(Callback):
         A signal ends this early, with no values. The checkpoint has already been saved, and a
         resumed run starts with this step's analysis.
         """
-        summary = self._measurements[name].share(self._replica, self.ranks)
+        with announcing(
+            f"measuring {name} at step {trainer.global_step if step is None else step:,}"
+        ):
+            summary = self._measurements[name].share(self._replica, self.ranks)
         self.outcome.signal, _ = self.ranks.agree_on_signal()
         if self.outcome.signal:
             return {}

@@ -21,5 +21,6 @@ from .languages.transductions.flat import FlatPairs as FlatPairs
 from .languages.transductions.flat import SkipCounting as SkipCounting
 from .languages.transductions.generated import GeneratedPairs as GeneratedPairs
 from .languages.transductions.operations import Operations as Operations
+from .languages.transductions.questions import Questions as Questions
 from .pair_table import PairTable as PairTable
 from .stream import Stream as Stream

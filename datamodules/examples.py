@@ -7,6 +7,9 @@ import numpy as np
 
 Objective = Literal["next_token", "masked", "root"]
 
+END = "<eos>"
+"""The word that follows each sentence of a grammar, and each line of words."""
+
 IGNORED = -100
 """The target at a position that has no loss."""
 

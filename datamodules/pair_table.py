@@ -122,6 +122,10 @@ class PairTable(Language):
         first, prefix, length = self.tables["pairs"][pair]
         return self.tables["tokens"][first + prefix : first + length]
 
+    def minimal_pairs(self) -> Iterable[tuple[str, str, str]]:
+        """The language's own test, if it has one: each pair's condition, good text and bad text."""
+        return ()
+
     def gold_trees(self, words: list[str]) -> dict[str, Any]:
         """The trees of an input, as fields of a `Sentence`, if the language knows them."""
         return {}

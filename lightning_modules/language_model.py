@@ -121,9 +121,8 @@ class LanguageModel(LightningModule):
 
     def _intervene_after(self, steps: int) -> None:
         """Give the network the interventions of the update that follows this many steps."""
-        if self.interventions:
-            own = self.interventions.values()
-            self.network.interventions = tuple(each for each in own if each.applies_after(steps))
+        own = self.interventions.values()
+        self.network.interventions = tuple(each for each in own if each.applies_after(steps))
 
     def _freeze(self, names: Collection[str]) -> None:
         """Hide these weights' gradients from clipping and from the optimiser's moments."""

@@ -13,6 +13,7 @@ from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.standard_errors import standard_errors
 from emergence.core import signals
 from emergence.core.ranks import Ranks
+from emergence.core.waiting import announcing
 from emergence.datamodules.stream import Stream
 from emergence.errors import UserError, require, require_at_least
 from emergence.lightning_modules.inputs import Inputs
@@ -57,7 +58,7 @@ def prepare_metrics(
             metric.check(stream, model)
     measurements = {}
     for name, metric in metrics.items():
-        with _naming_errors(name):
+        with _naming_errors(name), announcing(f"preparing the metric {name}"):
             measurements[name] = Measurement(metric, stream, model)
     return measurements
 

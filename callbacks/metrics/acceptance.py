@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
-from emergence.callbacks.measuring.prompts import require_next_token
+from emergence.callbacks.measuring.prompts import Prompts, require_next_token
 from emergence.datamodules.languages.grammar import Grammar
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
@@ -73,26 +73,26 @@ class Acceptance(Metric):
         tokens[:, 0] = _inverse_cdf(parser.sentence(np.empty(0))[:, :end], draws[:, 0])
         active = np.arange(len(draws))
 
-        def possible(rows: np.ndarray) -> np.ndarray:
-            return np.array([parser.log_probability(row[row >= 0]) > -np.inf for row in rows], bool)
-
+        checked_at = _SHOWN
         for position in range(1, draws.shape[1]):
-            # At powers of two, drop the samples that are already ungrammatical. They cannot
-            # recover, and an untrained model's samples rarely end.
-            if position.bit_count() == 1 and position >= _SHOWN:
-                active = active[possible(tokens[active])]
+            # Drop the samples that are already ungrammatical, for as long as that finds any. They
+            # cannot recover, and an untrained model's samples rarely end.
+            if position == checked_at:
+                allowed = parser.allows(tokens[active])
+                active, checked_at = active[allowed], 0 if allowed.all() else 2 * position
             if not len(active):
                 break
             distributions = predict(tokens[active, :position])
             tokens[active, position] = _inverse_cdf(distributions, draws[active, position])
             active = active[tokens[active, position] != end]
-        accepted = possible(tokens)
+        accepted = parser.allows(tokens)
         return {"tokens": tokens, "accepted": accepted, "whole": accepted & (tokens == end).any(1)}
 
     def measure(self, model: Model, inputs: Rows) -> Rows:
         def predict(tokens: np.ndarray) -> np.ndarray:
-            logits = model(torch.as_tensor(tokens, device=model.device))[:, -1]
-            return logits.cpu().double().softmax(-1).numpy()
+            ids = torch.as_tensor(tokens, device=model.device)
+            logits, _ = Prompts(ids, torch.full_like(ids[:, 0], ids.shape[1] - 1)).run(model)
+            return logits.softmax(-1).cpu().numpy()
 
         rows = self._sample(inputs["draws"].cpu().numpy(), predict)
         controls = {f"bigram/{name}": inputs[f"bigram/{name}"] for name in SCORES}
@@ -118,5 +118,6 @@ class Acceptance(Metric):
 
 def _inverse_cdf(weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """The token that each uniform number picks from its row of weights."""
-    cumulative = weights.cumsum(-1)
-    return (cumulative <= draws[:, None] * cumulative[:, -1:]).sum(-1)
+    cumulative = torch.as_tensor(weights).cumsum(-1, dtype=torch.float64).expand(len(draws), -1)
+    levels = torch.as_tensor(draws)[:, None] * cumulative[:, -1:]
+    return torch.searchsorted(cumulative.contiguous(), levels, right=True)[:, 0].numpy()

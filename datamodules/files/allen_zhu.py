@@ -1,18 +1,20 @@
 """The JSON grammars of Allen-Zhu and Li: levels of symbols, each rewriting to the level below."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from emergence.datamodules.files.lines import MAX_GRAMMAR_BYTES, fault, quoted, read_text
+from emergence.datamodules.files.lines import MAX_GRAMMAR_BYTES, quoted
 from emergence.datamodules.files.listing import Listing, Word
+from emergence.datamodules.files.rows import read_json
 from emergence.errors import require
 
 
-def read_allen_zhu(path: Path) -> Listing:
+def read_allen_zhu(paths: list[Path], listing: Listing) -> None:
     """Read the file's rules, which are all equally likely. A symbol is named by its id."""
+    path, *others = paths
+    require(not others, f"{listing.source}: each Allen-Zhu file is a whole grammar; give one")
     levels = _levels(path)
-    listing = Listing(str(path), str(levels[0][0]["id"]))
+    listing.start = str(levels[0][0]["id"])
     for depth, level in enumerate(levels):
         below = (
             [str(symbol["id"]) for symbol in levels[depth + 1]] if level is not levels[-1] else []
@@ -31,20 +33,12 @@ def read_allen_zhu(path: Path) -> Listing:
                     f"{where} has the rule {quoted(rule)}; "
                     f"write a list of positions in the next level, 0 to {len(below) - 1}",
                 )
-                listing.add(str(symbol["id"]), tuple(kind(below[child]) for child in rule), 1.0, 0)
-    return listing
+                right = tuple(kind(below[child]) for child in rule)
+                listing.add(str(symbol["id"]), right, 1.0, (path, 0))
 
 
 def _levels(path: Path) -> list[list[dict[str, Any]]]:
-    text = read_text(path, MAX_GRAMMAR_BYTES)
-    try:
-        content = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise fault(
-            path, error.lineno, f"{error.msg}, column {error.colno}; fix the JSON"
-        ) from None
-    except (RecursionError, ValueError):
-        raise fault(path, 0, "the JSON nests too deeply or has a huge number; fix it") from None
+    content = read_json(path, MAX_GRAMMAR_BYTES)
     levels: Any = content.get("all") if isinstance(content, dict) else None
     require(
         isinstance(levels, list)

@@ -1,13 +1,12 @@
 """A transition matrix counted from the bigrams of a text."""
 
 from collections import Counter
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from emergence.errors import UserError
+from emergence.datamodules.files.text_files import TextFiles
 
 UNKNOWN = "<unk>"
 CHUNK_WORDS = 1 << 16
@@ -24,7 +23,9 @@ def count_bigrams(path: Path, most: int) -> tuple[list[str], np.ndarray]:
     Returns:
         The words, most frequent first, and the bigram counts [word, next word].
     """
-    seen = Counter(_words(path))
+    text = TextFiles(path)
+    seen = Counter(text.words(tally := text.tally()))
+    tally.report()
     if len(seen) > most:
         total = seen.total()
         del seen[UNKNOWN]
@@ -32,19 +33,10 @@ def count_bigrams(path: Path, most: int) -> tuple[list[str], np.ndarray]:
         seen[UNKNOWN] = total - seen.total()
     ids = {word: number for number, (word, _) in enumerate(seen.most_common())}
     counts = np.zeros((len(ids), len(ids)), np.int64)
-    numbers = (ids[word if word in ids else UNKNOWN] for word in _words(path))
+    numbers = (ids[word if word in ids else UNKNOWN] for word in text.words(text.tally()))
     first = last = list(islice(numbers, 1))
     while chunk := list(islice(numbers, CHUNK_WORDS)):
         np.add.at(counts, (last + chunk[:-1], chunk), 1)
         last = chunk[-1:]
     counts[last, first] += 1
     return list(ids), counts
-
-
-def _words(path: Path) -> Iterator[str]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for line in file:
-                yield from line.split()
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None

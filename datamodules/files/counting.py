@@ -9,50 +9,52 @@ from pathlib import Path
 
 from emergence.datamodules.files.dependencies import Sentence, read_sentences
 from emergence.datamodules.files.listing import Listing, Word
+from emergence.datamodules.files.tally import Tally
 from emergence.datamodules.files.treebank import Tree, read_trees
 
 
-def count_trees(path: Path) -> Listing:
+def count_trees(paths: list[Path], listing: Listing) -> None:
     """Count the rules of a bracketed treebank. If its roots differ, add a start symbol."""
-    listing = Listing(str(path))
-    roots: Counter[str] = Counter()
-    for tree in read_trees(path):
-        roots[tree.label] += 1
-        for node in tree.nodes():
-            right = tuple(c.label if isinstance(c, Tree) else Word(c) for c in node.children)
-            listing.add(node.label, right, 1.0, node.line)
-    listing.notes.append(f"counted {roots.total():,} trees, without function tags and traces")
+    tally, roots = Tally(listing.source, "trees"), Counter[str]()
+    for path in paths:
+        for tree in read_trees(path, tally):
+            tally.keep("" if tally.kept else " ".join(tree.leaves()[0]))
+            roots[tree.label] += 1
+            for node in tree.nodes():
+                right = tuple(c.label if isinstance(c, Tree) else Word(c) for c in node.children)
+                listing.add(node.label, right, 1.0, (path, node.line))
+    listing.notes += [tally.summary(), "each node counts as a rule, without its function tags"]
     if len(roots) == 1:
         [listing.start] = roots
     else:
         _add_start(listing, roots)
-    return listing
 
 
-def count_dependencies(path: Path) -> Listing:
-    """Count the rules of a CoNLL-U file.
+def count_dependencies(paths: list[Path], listing: Listing) -> None:
+    """Count the rules of CoNLL files.
 
     A word tagged `NOUN` heads a `NOUN-phrase`, which rewrites to its dependents' phrases and its
     own tag in the order of the sentence.
     """
-    listing = Listing(str(path), headed=True)
-    roots: Counter[str] = Counter()
-    crossing = 0
-    for sentence in read_sentences(path):
-        phrases = [f"{tag}-phrase" for tag in sentence.tags]
-        roots[phrases[sentence.heads.index(-1)]] += 1
-        crossing += _crosses(sentence)
-        for word, dependents in enumerate(sentence.dependents()):
-            tag = sentence.tags[word]
-            right = tuple(tag if at == word else phrases[at] for at in sorted([word, *dependents]))
-            listing.add(phrases[word], right, 1.0, sentence.line)
-            listing.add(tag, (Word(sentence.words[word]),), 1.0, sentence.line)
-    listing.notes.append(
-        f"counted {roots.total():,} sentences, with a phrase symbol for each UPOS tag; "
-        f"{crossing:,} with crossing arcs were reordered so that each phrase is unbroken"
-    )
+    tally, roots = Tally(listing.source, "sentences"), Counter[str]()
+    listing.headed, crossing = True, 0
+    for path in paths:
+        for sentence in read_sentences(path, tally):
+            tally.keep(" ".join(sentence.words))
+            phrases, place = [f"{tag}-phrase" for tag in sentence.tags], (path, sentence.line)
+            roots[phrases[sentence.heads.index(-1)]] += 1
+            crossing += _crosses(sentence)
+            for word, dependents in enumerate(sentence.dependents()):
+                tag, children = sentence.tags[word], sorted([word, *dependents])
+                right = tuple(tag if at == word else phrases[at] for at in children)
+                listing.add(phrases[word], right, 1.0, place)
+                listing.add(tag, (Word(sentence.words[word]),), 1.0, place)
+    listing.notes += [
+        tally.summary(),
+        f"each tag heads a phrase of its own; {crossing:,} with crossing arcs were reordered so "
+        "that each phrase is unbroken",
+    ]
     _add_start(listing, roots)
-    return listing
 
 
 def _add_start(listing: Listing, roots: Counter[str]) -> None:
@@ -60,7 +62,7 @@ def _add_start(listing: Listing, roots: Counter[str]) -> None:
     while listing.start in listing.weights:
         listing.start += "_"
     for root, count in roots.items():
-        listing.add(listing.start, (root,), count, 0)
+        listing.add(listing.start, (root,), count, (listing.source, 0))
 
 
 def _crosses(sentence: Sentence) -> bool:

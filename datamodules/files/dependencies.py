@@ -1,27 +1,36 @@
-"""Sentences with dependency trees, from CoNLL-U files."""
+"""Sentences with dependency trees, from CoNLL-U and CoNLL-X files."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
 from conllu.exceptions import ParseException
 from conllu.parser import DEFAULT_FIELD_PARSERS, DEFAULT_FIELDS, parse_line
 
-from emergence.datamodules.files.lines import MAX_TREEBANK_BYTES, fault, read_lines
+from emergence.datamodules.files.lines import MAX_DATA_BYTES, fault, read_lines, require_text
+from emergence.datamodules.files.tally import Tally
+from emergence.errors import UserError
 
-_FIELDS = DEFAULT_FIELDS[: DEFAULT_FIELDS.index("head") + 1]
+_FIELDS = DEFAULT_FIELDS[: DEFAULT_FIELDS.index("deprel") + 1]
 _PARSERS = {name: DEFAULT_FIELD_PARSERS[name] for name in ("id", "head")}
+_PUNCTUATION_TAGS = {"PUNCT", ".", ",", ":", "``", "''", "-LRB-", "-RRB-"}
+"""Universal Dependencies' tag, and the Penn tags that Hewitt and Manning leave out of UUAS."""
+
+_UNIVERSAL_TAGS = set(
+    "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X".split()  # noqa: SIM905
+)
 
 
 @dataclass
 class Sentence:
-    """A sentence's words, their UPOS tags, their heads' indices (-1 at the root), and its line."""
+    """A sentence's words, their tags, their heads' indices (-1 at the root), and its line."""
 
-    words: list[str]
-    tags: list[str]
-    heads: list[int]
-    line: int
+    words: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+    heads: list[int] = field(default_factory=list)
+    punctuation: list[bool] = field(default_factory=list)
+    line: int = 0
 
     def dependents(self) -> list[list[int]]:
         """Each word's dependents, in order."""
@@ -32,16 +41,24 @@ class Sentence:
         return found
 
 
-def read_sentences(path: Path) -> Iterator[Sentence]:
+def read_sentences(path: Path, tally: Tally) -> Iterator[Sentence]:
     """Read the file's sentences, skipping multiword ranges (`3-4`) and empty nodes (`5.1`)."""
-    lines = read_lines(path, MAX_TREEBANK_BYTES)
-    for _, block in groupby(lines, key=lambda numbered: bool(numbered[1])):
-        sentence = Sentence([], [], [], 0)
-        for line, text in block:
-            if text and not text.startswith("#"):
+    for _, block in groupby(read_lines(path, MAX_DATA_BYTES), key=lambda each: bool(each[1])):
+        rows = [
+            (line, require_text(path, line, text))
+            for line, text in block
+            if text and not text.startswith("#")
+        ]
+        sentence = Sentence()
+        try:
+            for line, text in rows:
                 _add_word(path, line, text, sentence)
+            if sentence.words:
+                _check_tree(path, sentence)
+        except UserError as error:
+            tally.leave_out(error)
+            continue
         if sentence.words:
-            _check_tree(path, sentence)
             yield sentence
 
 
@@ -49,6 +66,8 @@ def _add_word(path: Path, line: int, text: str, sentence: Sentence) -> None:
     if (columns := text.count("\t") + 1) != len(DEFAULT_FIELDS):
         message = f"{columns} columns, not 10; separate them by tabs, with _ for an empty one"
         raise fault(path, line, message)
+    if not text.split("\t")[1].strip():
+        raise fault(path, line, "the word is white space alone; remove it from the sentence")
     try:
         token = parse_line(text, _FIELDS, _PARSERS)
     except (ParseException, ValueError):
@@ -64,7 +83,11 @@ def _add_word(path: Path, line: int, text: str, sentence: Sentence) -> None:
         raise fault(path, line, "the word has no HEAD; give its head's ID, or 0 for the root")
     sentence.line = sentence.line or line
     sentence.words.append(token["form"])
-    sentence.tags.append(token["upos"])
+    tag = token["xpos"] if token["upos"] == "_" else token["upos"]
+    sentence.tags.append(tag)
+    # In any other tag set, punctuation is known by its relation.
+    related = tag not in _UNIVERSAL_TAGS and token["deprel"].lower() in ("punct", "punc", "p")
+    sentence.punctuation.append(tag in _PUNCTUATION_TAGS or related)
     sentence.heads.append(token["head"] - 1)
 
 

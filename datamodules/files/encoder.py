@@ -1,15 +1,17 @@
 """A Hugging Face tokenizer that can be saved in a run folder and used without importing torch."""
 
 import json
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from emergence.datamodules.examples import END
 from emergence.datamodules.files.hub import import_extra, load_tokenizer
 from emergence.errors import UserError, require
 
 NO_ROW = "<not in the vocabulary>"
-"""The unknown word of an exported tokenizer. It has the last id, and no row in the model."""
+"""The unknown word of a tokenizer of words. It has the last id, and no row in the model."""
 
 
 @dataclass
@@ -34,6 +36,21 @@ class Encoder:
         backend.no_padding()
         roles = tokenizer.special_tokens_map.items()
         return cls(backend.to_str(), {role: word for role, word in roles if isinstance(word, str)})
+
+    @classmethod
+    def of_words(cls, names: list[str], special: list[str]) -> Self:
+        """A tokenizer that splits at white space, and gives each of these words its index as id."""
+        tokenizers = import_extra("tokenizers")
+        ids = {name: index for index, name in enumerate([*names, NO_ROW])}
+        backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, unk_token=NO_ROW))
+        backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+        if all(unicodedata.is_normalized("NFC", name) for name in names):
+            backend.normalizer = tokenizers.normalizers.NFC()
+        spaced = [name for name in names if name.split() != [name]]
+        backend.add_tokens([tokenizers.AddedToken(name, single_word=True) for name in spaced])
+        backend.add_special_tokens(special)
+        roles = {"unk_token": NO_ROW} | ({"eos_token": END} if END in ids else {})
+        return cls(backend.to_str(), roles)
 
     def dumps(self) -> bytes:
         """Serialise the encoder, so that `loads` can restore it."""

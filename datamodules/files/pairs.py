@@ -1,115 +1,77 @@
-"""Read input-output pairs: a `.tsv` file like COGS, or `.src` and `.tgt` files like PCFG SET."""
+"""Read input-output pairs, such as those of COGS, SCAN and PCFG SET, and minimal pairs."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
-from pathlib import Path
+from typing import NamedTuple
 
-from emergence.errors import UserError, require
+from emergence.datamodules.files.formats import PAIRS, TABLES, Paths, Source, find_sources, listed
+from emergence.datamodules.files.lines import fault
+from emergence.datamodules.files.tables import Layout, Role, read_table
+from emergence.datamodules.files.tally import Tally
 
-MAX_BYTES = 256 << 20
+PAIR_ROLES = (
+    Role("input", ("inputs", "source", "src", "sentence", "question", "command", "commands")),
+    Role(
+        "output", ("outputs", "target", "tgt", "logical form", "logical_form", "answer", "actions")
+    ),
+    Role("prefix", required=False, positional=False),
+)
+MINIMAL_PAIR_ROLES = (
+    Role("good", ("sentence_good", "good_sentence", "grammatical")),
+    Role("bad", ("sentence_bad", "bad_sentence", "ungrammatical")),
+    Role("condition", ("uid",), required=False),
+)
 
-Pair = tuple[list[str], list[str]]
-"""The words of an input and of its output."""
-
-_QUOTED = re.compile(r'"(?! )((?:[^"]|"")*)(?<! )"')
-_QUOTED_TAB = re.compile(r'(?:[^\t]*\t)?"(?!\s)(?:[^"\t]|"")*\t(?:[^"]|"")*(?<!\s)"(?:\t|$)')
-_INPUT_TITLES = {"input", "inputs", "source", "src", "sentence", "question"}
-_OUTPUT_TITLES = {"output", "outputs", "target", "tgt", "logical form", "logical_form", "answer"}
-
-
-def read_pairs(path: str | Path) -> list[Pair]:
-    """Read all the pairs of a file, splitting words at white space."""
-    return [pair for _, pair in numbered_pairs(path)]
-
-
-def numbered_pairs(path: str | Path) -> Iterator[tuple[int, Pair]]:
-    """Iterate over (line number, pair) for each pair of a file."""
-    path = Path(path).expanduser()
-    kind = path.suffix.lower()
-    require(
-        kind in (".tsv", ".src"),
-        f"{path}: pairs are read from a .tsv file (input, tab, output), or from a .src file with a "
-        ".tgt file beside it; give one of those",
-    )
-    return _from_columns(path) if kind == ".tsv" else _from_two_files(path)
+_SPLIT = re.compile(r"(?<![a-z])(train|dev|val|valid|validation|test|gen)(?![a-z])")
 
 
-def _lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, with their numbers."""
-    try:
-        require(
-            path.stat().st_size <= MAX_BYTES,
-            f"{path} is above the limit of {MAX_BYTES >> 20} MiB; use a part of it",
-        )
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}; check the path") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    require("\0" not in text, f"{path} is not UTF-8 text; save it as UTF-8")
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    require(lines, f"{path} is empty; put one pair on each line")
-    return lines
+class Pair(NamedTuple):
+    """Two texts, with single spaces between their words, and where they stand."""
+
+    first: str
+    second: str
+    source: str = ""
+    line: int = 0
 
 
-def _from_columns(path: Path) -> Iterator[tuple[int, Pair]]:
-    lines = _lines(path)
-    require(
-        not _has_row_numbers(lines),
-        f"{path}: the first column numbers the rows, and would be read as the input; remove it",
-    )
-    for index, (number, line) in enumerate(lines):
-        require(
-            not _QUOTED_TAB.match(line),
-            f"{path}:{number}: a quoted cell holds a tab; replace the tab by a space",
-        )
-        source, _, rest = line.partition("\t")
-        source, target = _unquoted(source), _unquoted(rest.partition("\t")[0])
-        require(
-            source and target,
-            f"{path}:{number}: expected an input, one tab and an output; correct or remove it",
-        )
-        require(
-            index or source.lower() not in _INPUT_TITLES or target.lower() not in _OUTPUT_TITLES,
-            f"{path}:{number}: this is a header, and every line must be a pair; remove it",
-        )
-        yield number, (source.split(), target.split())
+def _spaced(text: str) -> str:
+    # JSON can spell a decomposed accent by an escape, so normalising the file's text is not enough.
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def _has_row_numbers(lines: list[tuple[int, str]]) -> bool:
-    """Whether the first of three or more columns counts from 0 or 1, perhaps under a header."""
-    rows = lines[1:]
-    return len(rows) > 1 and any(
-        all(
-            line.startswith(f"{count}\t") and line.strip().count("\t") > 1
-            for count, (_, line) in enumerate(rows, second)
-        )
-        for second in range(3)
-    )
+def pair_sources(paths: Paths, layout: Layout) -> list[Source]:
+    """The files of pairs that a setting names."""
+    return find_sources(paths, PAIRS, layout.format, layout.format_setting)
 
 
-def _unquoted(cell: str) -> str:
-    """Remove the quotes that spreadsheets put around a cell that contains a comma.
+def pairs_of(source: Source, layout: Layout, tally: Tally) -> Iterator[Pair]:
+    """Read a file's inputs and outputs. A column titled `prefix` belongs to the input."""
+    for line, (first, second, prefix) in read_table(source, PAIR_ROLES, layout, tally):
+        yield Pair(_spaced(f"{prefix} {first}"), _spaced(second), str(source.path), line)
 
-    A quote mark that is set off by spaces is a word, and is kept.
+
+def read_pairs(paths: Paths, layout: Layout | None = None) -> Iterator[Pair]:
+    """Read the pairs of one split, and then report what was read."""
+    layout, names = layout or Layout(), listed(paths)
+    sources, tally = pair_sources(paths, layout), Tally(", ".join(names), "pairs")
+    splits = {name for path, _ in sources for name in _SPLIT.findall(path.name.lower())[-1:]}
+    if len(splits) > 1 and len(sources) > len(names):
+        problem = f"the folder holds the splits {' and '.join(sorted(splits))}"
+        raise fault(tally.source, 0, f"{problem}; give one file, and the others under splits")
+    for source in sources:
+        for pair in pairs_of(source, layout, tally):
+            tally.keep(pair.first, pair.second)
+            yield pair
+    tally.report()
+
+
+def read_minimal_pairs(paths: Paths, layout: Layout, tally: Tally) -> Iterator[tuple[str, Pair]]:
+    """Read each pair's condition, and its good and bad sentence.
+
+    A file with no column for the condition is one condition, which is named after the file.
     """
-    quoted = _QUOTED.fullmatch(cell.strip())
-    return (quoted[1].replace('""', '"') if quoted else cell).strip()
-
-
-def _from_two_files(path: Path) -> Iterator[tuple[int, Pair]]:
-    other = path.with_suffix(".TGT" if path.suffix.isupper() else ".tgt")
-    sources, targets = _lines(path), _lines(other)
-    require(
-        len(sources) == len(targets),
-        f"{path} has {len(sources):,} lines of text and {other} has {len(targets):,}; "
-        "give each input one output, and none that is empty",
-    )
-    shift = targets[0][0] - sources[0][0]
-    for (number, source), (target_number, target) in zip(sources, targets, strict=True):
-        require(
-            target_number - number == shift,
-            f"{path}:{number} would be paired with {other}:{target_number}, since only one of them "
-            "has a blank line above; remove the blank lines",
-        )
-        yield number, (source.split(), target.split())
+    for source in find_sources(paths, TABLES, layout.format):
+        own_name = source.path.name.partition(".")[0]
+        for line, (good, bad, condition) in read_table(source, MINIMAL_PAIR_ROLES, layout, tally):
+            yield condition or own_name, Pair(_spaced(good), _spaced(bad), str(source.path), line)

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from emergence.datamodules.examples import END
 from emergence.datamodules.files.lines import fault
-from emergence.datamodules.files.listing import Listing, Right, Word, show_rule, show_some
+from emergence.datamodules.files.listing import Listing, Place, Right, Word, show_rule, show_some
 from emergence.datamodules.grammars.reweighting import reweight
-from emergence.datamodules.grammars.rules import END, Rules
+from emergence.datamodules.grammars.rules import Rules
 from emergence.datamodules.grammars.series import converges
 from emergence.errors import UserError
 
@@ -63,18 +64,18 @@ def _check_rules(listing: Listing) -> None:
                 problem = f"the probability is below {MIN_PROBABILITY:g}; raise it, or make it 0"
             elif Word(END) in right:
                 problem = f"the word {END} is added after each sentence; remove or rename it"
-            elif Word("") in right:
-                problem = "a word is empty; for an empty rule, write no symbol at all"
             else:
                 continue
-            raise fault(listing.source, listing.lines[left, right], problem)
+            raise fault(*listing.places[left, right], problem)
 
 
 def _reachable(listing: Listing) -> set[str]:
     """Find the nonterminals reachable from the start symbol, and check that each has rules."""
     if listing.start not in listing.weights:
-        message = f"the start symbol {listing.start} has no rules; add one that rewrites it"
-        raise fault(listing.source, 0, message)
+        problem = f"the start symbol {listing.start} has no rules"
+        raise fault(
+            listing.source, 0, f"{problem}; set start to one of {show_some(listing.weights)}"
+        )
     reached, pending = {listing.start}, [listing.start]
     for left in pending:
         for right, weight in listing.weights[left].items():
@@ -84,8 +85,11 @@ def _reachable(listing: Listing) -> set[str]:
                 if symbol not in listing.weights:
                     near = difflib.get_close_matches(symbol[:50], listing.weights, 1)
                     hint = f" (did you mean {near[0]}?)" if near else ""
-                    message = f"{symbol} has no rules{hint}; add some, or quote it if it is a word"
-                    raise fault(listing.source, listing.lines[left, right], message)
+                    message = (
+                        f"{symbol} has no rules{hint}; add some, or quote it if it is a word, or "
+                        "set drop_undefined to true to leave out the rules that need it"
+                    )
+                    raise fault(*listing.places[left, right], message)
                 reached.add(symbol)
                 pending.append(symbol)
     return reached
@@ -94,7 +98,9 @@ def _reachable(listing: Listing) -> set[str]:
 def _number_rules(listing: Listing, reached: set[str]) -> tuple[Rules, Named]:
     """Sort symbols and rules, so that ids and samples do not depend on the order in the file."""
     nonterminals = [listing.start, *sorted(reached - {listing.start})]
-    words = sorted({item for _, right in listing.lines for item in right if isinstance(item, Word)})
+    words = sorted(
+        {item for _, right in listing.places for item in right if isinstance(item, Word)}
+    )
     ids = {symbol: number for number, symbol in enumerate([*nonterminals, *words])}
     named: Named = []
     probability = []
@@ -133,14 +139,14 @@ def _shortest(listing: Listing, rules: Rules, named: Named) -> float:
         waiting = group[above[stuck[below] & (group[above] != group[below])]]
         left, right = named[rules.first_rule[np.argmax(stuck & ~np.isin(group, waiting))]]
         message = f"{left} derives no sentence; give it a rule that does not lead back to it"
-        raise fault(listing.source, listing.lines[left, right], message)
+        raise fault(*listing.places[left, right], message)
     if not rules.words.any():
         raise fault(listing.source, 0, f"{listing.start} leads to no word; add a rule with one")
     shortest = rules.cheapest(rules.words)
     if shortest.max() > MAX_MEAN_NODES:
         name = rules.nonterminals[shortest.argmax()]
         message = f"each tree of {name} is over the limit of {MAX_MEAN_NODES:,} nodes; shorten it"
-        raise fault(listing.source, _line(listing, name), message)
+        raise fault(*_place(listing, name), message)
     return float(shortest[0])
 
 
@@ -161,9 +167,9 @@ def _nontermination_error(listing: Listing, rules: Rules, named: Named) -> UserE
             effect = "some sentences never finish"
         growth = rules.probability * members[rules.left] * (rules.children @ members)
         worst = [named[rule] for rule in np.argsort(-growth, kind="stable")[:3] if growth[rule]]
-        shown = "; ".join(f"{show_rule(*rule)} (line {listing.lines[rule]})" for rule in worst)
+        shown = "; ".join(f"{show_rule(*rule)} (line {listing.places[rule][1]})" for rule in worst)
         message = f"{effect}; lower the weight of recursive rules ({shown})"
-        return fault(listing.source, listing.lines[worst[0]], message)
+        return fault(*listing.places[worst[0]], message)
     return fault(listing.source, 0, "trees are too large to count; lower the weight of long rules")
 
 
@@ -173,12 +179,11 @@ def _size_error(listing: Listing, rules: Rules) -> UserError | None:
         return None
     name = rules.nonterminals[nodes.argmax()]
     return fault(
-        listing.source,
-        _line(listing, name),
+        *_place(listing, name),
         f"the mean tree of {name} is over the limit of {MAX_MEAN_NODES:,} nodes; "
         "lower the weight of long or recursive rules",
     )
 
 
-def _line(listing: Listing, left: str) -> int:
-    return listing.lines[left, next(iter(listing.weights[left]))]
+def _place(listing: Listing, left: str) -> Place:
+    return listing.places[left, next(iter(listing.weights[left]))]

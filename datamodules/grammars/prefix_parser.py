@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 from emergence.datamodules.grammars.automaton import Automaton, Matrix, lay_out
+from emergence.datamodules.grammars.recogniser import readers_of, recognise
 from emergence.datamodules.grammars.rules import Rules
 from emergence.errors import require
 
@@ -25,6 +26,7 @@ class PrefixParser:
 
     def __init__(self, rules: Rules) -> None:
         self._automaton = lay_out(rules)
+        self._readers = readers_of(self._automaton)
         self._end = len(rules.terminals)
 
     def sentence(self, words: np.ndarray) -> np.ndarray:
@@ -55,6 +57,19 @@ class PrefixParser:
         with np.errstate(divide="ignore"):
             return float(np.log(distributions[np.arange(len(tokens)), tokens]).sum())
 
+    def allows(self, tokens: np.ndarray) -> np.ndarray:
+        """Whether each row of [batch, position] has a probability above 0, found much more quickly.
+
+        A row is a sentence with its end token, or a prefix without one, and is padded with -1.
+        """
+        require(np.all(tokens <= self._end), "a token is not a word of the grammar")
+        found = np.zeros(len(tokens), bool)
+        for place, row in enumerate(np.asarray(tokens, np.int64)):
+            words = row[(row >= 0) & (row != self._end)]
+            begins, whole = recognise(self._automaton, self._readers, words)
+            found[place] = whole if self._end in row else begins
+        return found
+
     def _fill(self, words: np.ndarray, distributions: np.ndarray) -> None:
         words = np.array(words, np.int64)
         require(((words >= 0) & (words < self._end)).all(), "a token is not a word of the grammar")
@@ -84,7 +99,7 @@ def _add_product(vector: np.ndarray, matrix: Matrix, total: np.ndarray) -> None:
             _add_row(matrix, row, vector[row], total)
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _parse(
     automaton: Automaton, words: np.ndarray, distributions: np.ndarray, most_items: int
 ) -> bool:

@@ -12,8 +12,6 @@ from scipy import sparse
 
 from emergence.datamodules.grammars.series import Series
 
-END = "<eos>"
-
 
 @dataclass(frozen=True, eq=False)
 class Rules:

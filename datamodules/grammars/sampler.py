@@ -19,13 +19,13 @@ class Sampler:
         self.rules = rules
         self._tables = rules.first_rule, cumulative, rules.bounds, rules.right, len(rules.terminals)
 
-    def windows(self, key: int, indices: np.ndarray, context: int) -> Windows:
+    def windows(self, key: int, indices: np.ndarray, context: int, root: int = 0) -> Windows:
         """Draw windows with the latents `sentence`, `leaf_depth` and `join_depth`.
 
-        A headed grammar also gives `head`.
+        A headed grammar also gives `head`. Another `root` draws that nonterminal's phrases.
         """
         indices = np.asarray(indices, np.int64)
-        tokens, trees = _draw(*self._tables, key, indices, context, np.empty(0, np.int64))
+        tokens, trees = _draw(*self._tables, root, key, indices, context, np.empty(0, np.int64))
         latents = dict(zip(_LATENTS, trees, strict=True))
         if self.rules.headed:
             latents["head"] = _heads(trees[1], trees[2])
@@ -34,7 +34,7 @@ class Sampler:
     def bracketed(self, key: int, index: int, most: int) -> str:
         """The tree of a window's first sentence, cut after `most` expansions."""
         rules, choices = self.rules, np.full(most, -1)
-        _draw(*self._tables, key, np.array([index]), most, choices)
+        _draw(*self._tables, 0, key, np.array([index]), most, choices)
         names, text = [*rules.nonterminals, *rules.terminals], ""
         chosen, pending = iter(choices), [0]
         while pending:
@@ -58,6 +58,7 @@ def _draw(
     bounds: np.ndarray,
     right: np.ndarray,
     end: int,
+    root: int,
     key: int,
     indices: np.ndarray,
     context: int,
@@ -75,7 +76,7 @@ def _draw(
         position = sentence = 0
         while position < context:
             first, size, join = position, 2, 0
-            stack[0] = stack[1] = 0
+            stack[0], stack[1] = root, 0
             while size:
                 size -= 2
                 symbol, depth = stack[size], stack[size + 1]

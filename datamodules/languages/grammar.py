@@ -1,6 +1,5 @@
 """Sentences from a grammar file, with their trees and their exact probabilities."""
 
-import logging
 import math
 import unicodedata
 from collections.abc import Sequence
@@ -12,18 +11,17 @@ from typing import Any, Self
 import numpy as np
 
 from emergence.datamodules.counter_rng import make_key
-from emergence.datamodules.examples import Objective, Windows
-from emergence.datamodules.files.grammars import locate, read_listing
-from emergence.datamodules.files.lines import printable
+from emergence.datamodules.examples import END, Objective, Windows
+from emergence.datamodules.files.formats import GrammarFormat
+from emergence.datamodules.files.grammars import read_listing
+from emergence.datamodules.files.lines import note
 from emergence.datamodules.grammars.checks import check
 from emergence.datamodules.grammars.ngrams import Bigram, unigram
 from emergence.datamodules.grammars.prefix_parser import PrefixParser
-from emergence.datamodules.grammars.rules import END, Rules
+from emergence.datamodules.grammars.rules import Rules
 from emergence.datamodules.grammars.sampler import Sampler
 from emergence.datamodules.language import Language, Predictor
 from emergence.errors import UserError, require
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -31,18 +29,24 @@ class Grammar(Language):
     """Sentences of a probabilistic context-free grammar, each followed by `<eos>`.
 
     Args:
-        path: A .cfg, .pcfg, .gr, .json, .ptb, .mrg or .conllu file, or the name of a shipped
-            grammar: agreement, arithmetic or dyck.
+        path: A grammar or a treebank, as a file, a folder or a list of files; or the name of a
+            shipped grammar: agreement, agreement_shallow, arithmetic or dyck.
         context: The number of tokens in a window. The window's last sentence is cut there, and no
             sentence is ever dropped.
         target_length: Reweight the rules to this mean sentence length, in words.
         switches: For a .gr file with switches, one bit for each switch, such as "011101".
+        format: The files' format; null settles it by their extension and content.
+        start: The start symbol, if not the one that the format implies.
+        drop_undefined: Leave out the rules that need a symbol with no rules.
     """
 
-    path: str = "agreement"
+    path: list[str] | str = "agreement"
     context: int = 64
     target_length: float | None = None
     switches: str | None = None
+    format: GrammarFormat | None = None
+    start: str | None = None
+    drop_undefined: bool = False
 
     input_files = ("path",)
 
@@ -60,14 +64,18 @@ class Grammar(Language):
         return grammar
 
     def build(self) -> dict[str, np.ndarray]:
-        rules, notes = check(read_listing(locate(self.path), self.switches), self.target_length)
+        listing = read_listing(self.path, self.format, self.switches)
+        listing.start = self.start or listing.start
+        if self.drop_undefined:
+            listing.drop_undefined()
+        rules, notes = check(listing, self.target_length)
         if rules.mean_length > self.context * 2 / 3:
             notes.append(
                 f"sentences average {rules.mean_length:.0f} words, so a context of "
                 f"{self.context} cuts many; the oracle stays exact, but only whole ones have trees"
             )
-        for note in notes:
-            logger.warning("%s: note: %s", self.path, printable(note))
+        for each in notes:
+            note(listing.source, each)
         return rules.to_tables()
 
     @cached_property

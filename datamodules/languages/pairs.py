@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from emergence.datamodules.counter_rng import make_key
-from emergence.datamodules.files.pairs import numbered_pairs
+from emergence.datamodules.files.formats import PairFormat
+from emergence.datamodules.files.lines import fault
+from emergence.datamodules.files.pairs import read_pairs
+from emergence.datamodules.files.tables import Layout
 from emergence.datamodules.pair_table import VALIDATION, PairCollector, PairTable, vocabulary_of
 from emergence.datamodules.stream import TRAIN
 from emergence.errors import require
@@ -21,17 +24,25 @@ class Pairs(PairTable):
     the `<eos>` after it. Each pass over a split takes every pair once, in a new order.
 
     Args:
-        path: The training pairs: a `.tsv` file, or a `.src` file with a `.tgt` file beside it.
+        path: The training pairs, as a file or a folder: a table, JSON, SCAN's `IN: ... OUT: ...`,
+            or a `.src` file with a `.tgt` file beside it.
         splits: Further files by name, such as validation or generalisation.
         held_out: Unless `splits` has one named validation, this share of the distinct inputs in
             `path` becomes that split, whatever the seed.
         context: The number of tokens in a window. A pair takes two more tokens than it has words.
+        format: The files' format; null settles it by their extension and content.
+        columns: The input's column and the output's, by title or by number from 1; null takes
+            those with known titles, or else the first two.
+        header: Whether a table's first row holds titles; null assumes so if they are known ones.
     """
 
     path: str
     splits: dict[str, str] = field(default_factory=dict)
     held_out: float = 0.1
     context: int = 128
+    format: PairFormat | None = None
+    columns: list[int | str] | None = None
+    header: bool | None = None
 
     input_files = ("path", "splits")
     missing_split_remedy = "name its file under data.language.splits"
@@ -44,15 +55,16 @@ class Pairs(PairTable):
         files = {TRAIN: self.path, **self.splits}
         pairs = PairCollector(files)
         for split, path in files.items():
-            longest = (0, 0)
-            for line, sides in numbered_pairs(path):
-                longest = max(longest, (pairs.add(split, *sides), line))
-                require(
-                    len(pairs.ids) <= MAX_WORDS, f"{path}:{line}: over {MAX_WORDS:,} distinct words"
-                )
+            longest = (0, "")
+            for pair in read_pairs(path, Layout(self.format, self.columns, self.header)):
+                size = pairs.add(split, pair.first.split(), pair.second.split())
+                if size > longest[0]:
+                    longest = size, f"{pair.source}:{pair.line}"
+                if len(pairs.ids) > MAX_WORDS:
+                    raise fault(pair.source, pair.line, f"over {MAX_WORDS:,} distinct words")
             require(
                 longest[0] <= self.context,
-                f"{path}:{longest[1]}: this pair, the longest, takes {longest[0]} tokens; raise "
+                f"{longest[1]}: this pair, the longest, takes {longest[0]} tokens; raise "
                 f"data.language.context from {self.context}, or remove the long pairs",
             )
         tables = pairs.tables()

@@ -1,31 +1,31 @@
-"""Natural text: the user's files under a Hugging Face tokenizer."""
+"""Natural text: the user's files as words, or under a Hugging Face tokenizer."""
 
 import copy
+import dataclasses
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from emergence.core.digests import file_digest
+from emergence.core.digests import content_digest, file_digest
 from emergence.datamodules.counter_rng import below, start
-from emergence.datamodules.examples import Windows
+from emergence.datamodules.examples import END, Windows
 from emergence.datamodules.files.encoder import Encoder
+from emergence.datamodules.files.formats import PairFormat, TextFormat, listed
 from emergence.datamodules.files.parsed_sentences import read_parsed
-from emergence.datamodules.files.token_file import (
-    find_files,
-    is_intact,
-    mapped,
-    token_path,
-    tokenise,
-)
+from emergence.datamodules.files.tables import Layout
+from emergence.datamodules.files.text_files import TextFiles
+from emergence.datamodules.files.token_file import is_intact, mapped, token_path, tokenise
 from emergence.datamodules.files.word_pairs import WordPairs, split_template
 from emergence.datamodules.language import Language
 from emergence.datamodules.sentences import Sentence
 from emergence.datamodules.stream import TRAIN
-from emergence.errors import require
+from emergence.errors import UserError, require
+
+MAX_WORDS = 1_000_000
 
 
 @dataclass
@@ -33,26 +33,40 @@ class Text(Language):
     """Windows of text that start at uniformly drawn tokens. It has no oracle.
 
     Args:
-        tokenizer: A hub name or a folder.
-        files: UTF-8 text files, or folders of `.txt` files.
+        tokenizer: A hub name or a folder. Null takes the files' words as tokens, and each line or
+            paragraph as a document.
+        files: Files or folders of plain text, JSON records, tables or treebanks.
         context: The number of tokens in a window, including those that the tokenizer adds around
             any input.
-        documents: What the end token follows: each file, paragraph or line.
+        documents: What the end token follows: each file or record, paragraph or line.
         held_out: The share of the tokens, at the end, from which every split but `train` is drawn.
-        treebank: A CoNLL-U file or bracketed trees, for the syntax metrics. It is not trained on.
+        treebank: CoNLL or bracketed trees, as a file or a folder, for the syntax metrics. It is
+            not trained on.
         tasks: Files of input-output pairs, one task each, for function vectors. They are not
             trained on.
         template: How a prompt shows a pair.
+        format: The format of `files`; null settles it by their extension and content.
+        field: The field or column of `files` that holds the text, by title or by number from 1;
+            null looks for a known title, such as `text`.
+        header: Whether a table's first row holds titles; null assumes so if they are known ones.
+        task_format: The format of `tasks`.
+        task_columns: The input's column in `tasks` and the output's; null takes those with known
+            titles, or else the first two.
     """
 
-    tokenizer: str
-    files: list[str] | str = field(default_factory=list)
+    tokenizer: str | None = None
+    files: list[str] | str = dataclasses.field(default_factory=list)
     context: int = 128
     documents: Literal["file", "paragraph", "line"] = "file"
     held_out: float = 0.05
     treebank: str | None = None
-    tasks: list[str] | str = field(default_factory=list)
+    tasks: list[str] | str = dataclasses.field(default_factory=list)
     template: str = "Q: {input}\nA: {output}\n\n"
+    format: TextFormat | None = None
+    field: int | str | None = None
+    header: bool | None = None
+    task_format: PairFormat | None = None
+    task_columns: list[int | str] | None = None
 
     input_files = ("tokenizer", "files", "treebank", "tasks")
 
@@ -63,22 +77,29 @@ class Text(Language):
 
     def build(self) -> dict[str, np.ndarray]:
         """Store the tokenizer, and digests that let a resumed run check its data."""
-        files = find_files(_listed(self.files))
+        files = self._text_files() if self.files else None
         tables = {
             f"digest/{place}": _digest(name) for place, name in enumerate(self._probe_files())
         }
-        encoder = Encoder.load(self.tokenizer)
+        encoder = Encoder.load(self.tokenizer) if self.tokenizer else _word_encoder(files)
         tables["tokenizer"] = np.frombuffer(encoder.dumps(), np.uint8)
         if files:
-            digest = tokenise(files, self.documents, encoder)
+            digest = tokenise(files, encoder)
             tables["digest"] = np.array(digest)
             count = len(mapped(token_path(digest), len(encoder.names)))
             for training in (False, True) if self.held_out < 1 else (False,):
                 self._starts(count, encoder, training)
         return tables
 
+    def _text_files(self) -> TextFiles:
+        unit = "line" if self.documents == "file" and not self.tokenizer else self.documents
+        columns = None if self.field is None else [self.field]
+        return TextFiles(
+            self.files, unit, Layout(self.format, columns, self.header, "format", "field")
+        )
+
     def _probe_files(self) -> list[str]:
-        return list(dict.fromkeys(_listed(self.tasks) + _listed(self.treebank or [])))
+        return list(dict.fromkeys(listed(self.tasks) + listed(self.treebank)))
 
     def _unchanged(self, name: str) -> Path:
         kept = [digest for key, digest in self.tables.items() if key.startswith("digest/")]
@@ -114,8 +135,7 @@ class Text(Language):
         require(self.files, "this needs text; give data.language.files")
         digest = str(self.tables["digest"])
         require(
-            is_intact(digest)
-            or tokenise(find_files(_listed(self.files)), self.documents, self.encoder) == digest,
+            is_intact(digest) or tokenise(self._text_files(), self.encoder) == digest,
             "data.language.files have changed since the run began; "
             "restore them, or start another run",
         )
@@ -166,15 +186,31 @@ class Text(Language):
     def task_prompts(self) -> WordPairs:
         """The pairs, for `FunctionVector`."""
         require(self.tasks, "it needs input-output pairs; give data.language.tasks")
-        files = list(map(self._unchanged, _listed(self.tasks)))
-        return WordPairs(files, self.template, self.encoder)
+        files = [str(self._unchanged(name)) for name in listed(self.tasks)]
+        layout = Layout(
+            self.task_format, self.task_columns, self.header, "task_format", "task_columns"
+        )
+        return WordPairs(files, layout, self.template, self.encoder)
+
+    def report(self) -> dict[str, int]:
+        """What the treebank and the tasks hold, for `emergence inspect`."""
+        found = {"parsed_sentences": len(self._sentences)} if self.treebank else {}
+        return found | ({"task_pairs": sum(self.task_prompts.pair_counts())} if self.tasks else {})
 
 
-def _listed(names: list[str] | str) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _word_encoder(files: TextFiles | None) -> Encoder:
+    if files is None:
+        raise UserError("Text needs files whose words are its tokens, or a tokenizer")
+    words: set[str] = set()
+    for word in files.words(tally := files.tally()):
+        words.add(word)
+        if len(words) > MAX_WORDS:
+            raise UserError(f"{files.name} has over {MAX_WORDS:,} distinct words; give a tokenizer")
+    tally.summary()  # It refuses files that cannot be read.
+    return Encoder.of_words([*sorted(words - {END}), END], [END])
 
 
 def _digest(name: str) -> np.ndarray:
     path = Path(name).expanduser()
-    require(path.is_file(), f"{name}: no such file; check the path")
-    return np.array(file_digest(path))
+    require(path.exists(), f"{name}: no such file; check the path")
+    return np.array(content_digest(path) if path.is_dir() else file_digest(path))

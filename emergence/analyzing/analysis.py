@@ -46,7 +46,7 @@ def analyze(options: Namespace, arguments: list[str]) -> None:
                 print(f"Note: {problem}.")
         subject: Subject
         if published:
-            subject = PublishedRun(published, folder)
+            subject = PublishedRun(published, folder, options.drop_downloads)
         else:
             context = requests.run_stream(source, options.trust).language.context
             subject = SavedRun(source, folder, options.trust, context)
@@ -58,6 +58,8 @@ def analyze(options: Namespace, arguments: list[str]) -> None:
     if not measured:
         print("All of this is already measured.")
     if failures:
+        for each in folder.repeated_weights() if folder.exists() else ():
+            print(f"Warning: {each}.")
         steps = f"nothing was measured at step {', '.join(map(str, failures))}: "
         raise UserError((steps if subject.has_steps else "") + next(iter(failures.values())))
     print(f"The values are in {folder.table.path}.")

@@ -64,6 +64,7 @@ class Backlog:
         with ExitStack() as self._open_files, bar:
             for step in sorted(self.pending):
                 self._measure_step(step, device, lock, bar)
+                self.subject.release(step)
 
     def _measure_step(
         self, step: int, device: torch.device, lock: Callable[[], None], bar: tqdm

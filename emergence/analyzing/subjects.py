@@ -6,13 +6,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from emergence.analyzing.requests import Request
+from emergence.core.digests import array_digest
 from emergence.errors import UserError, require
 from emergence.lightning_modules.adapters.huggingface.network import HuggingFace
-from emergence.lightning_modules.adapters.huggingface.revisions import Published
+from emergence.lightning_modules.adapters.huggingface.revisions import (
+    Published,
+    drop_download,
+    has_weights,
+)
 from emergence.lightning_modules.loading import load_snapshot
 from emergence.lightning_modules.model import Model
 from emergence.run import measurements
-from emergence.run.folder import RunFolder
+from emergence.run.folder import WEIGHT_DIGESTS, RunFolder
 from emergence.run.identity import LENGTHS
 from emergence.run.schedule import Schedule
 
@@ -35,6 +40,9 @@ class Subject(ABC):
     @abstractmethod
     def load(self, step: int, request: Request) -> Model:
         """Load the model of a step, in eval mode."""
+
+    def release(self, step: int) -> None:  # noqa: B027
+        """Free what loading a step has taken, once the step has been measured."""
 
     def due(self, stride: int) -> list[int]:
         """The steps at which a metric is measured, unless the user picks them."""
@@ -111,9 +119,16 @@ class SavedRun(Subject):
 
 
 class PublishedRun(Subject):
-    """A Hugging Face model's revisions."""
+    """A Hugging Face model's revisions.
 
-    def __init__(self, published: Published, folder: RunFolder) -> None:
+    Args:
+        published: Where the weights are.
+        folder: Where the results go.
+        drop_downloads: Delete each revision that had to be downloaded, once it has been measured.
+    """
+
+    def __init__(self, published: Published, folder: RunFolder, drop_downloads: bool) -> None:
+        self._drop_downloads, self._downloaded = drop_downloads, False
         if not folder.exists():
             folder.check_free()
         elif kept := Published.of(folder):
@@ -125,7 +140,15 @@ class PublishedRun(Subject):
         self.tokens_per_step = published.tokens_per_step
 
     def load(self, step: int, request: Request) -> Model:
-        return HuggingFace(request.stream.shape, *self._published.at(step)).eval()
+        source = self._published.at(step)
+        self._downloaded = self._drop_downloads and not has_weights(*source)
+        model = HuggingFace(request.stream.shape, *source).eval()
+        self._digest = array_digest(weight.detach().numpy() for weight in model.parameters())
+        return model
+
+    def release(self, step: int) -> None:
+        if self._downloaded:
+            drop_download(*self._published.at(step))
 
     def open(self, step: int, request: Request) -> None:
         """Add this step's revision to the run. A revision that failed to load is never added."""
@@ -133,6 +156,8 @@ class PublishedRun(Subject):
         revisions = (kept.revisions if kept else {}) | {step: self._published.revisions[step]}
         published = asdict(replace(self._published, revisions=revisions))
         fields = {"status": "finished", "step": max(revisions), "published": published}
+        digests = self.folder.record().get(WEIGHT_DIGESTS, {}) if kept else {}
+        fields[WEIGHT_DIGESTS] = digests | {str(step): self._digest}
         if kept:
             self.folder.update(**fields)
         else:

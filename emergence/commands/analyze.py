@@ -38,6 +38,11 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("for a Hugging Face model").add_argument
     add("--revisions", metavar="A,B", help="such as step512,step1000,main=143000")
     add("--tokens_per_step", type=int, metavar="N", help="known for Pythia; otherwise 0, unknown")
+    add(
+        "--drop_downloads",
+        action="store_true",
+        help="delete each revision after measuring it, unless it was in the cache before",
+    )
     return parser
 
 

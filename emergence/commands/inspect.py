@@ -1,8 +1,9 @@
-"""Show the samples and statistics of a config's language or of a grammar file."""
+"""Show the samples and statistics of a config's language or of a file of data."""
 
 import argparse
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,20 @@ from typing import Any
 from emergence.config.arguments import expand
 from emergence.config.data import build
 from emergence.datamodules.description import describe, oracle_losses
+from emergence.datamodules.files.formats import (
+    GRAMMARS,
+    PAIRS,
+    TABLES,
+    TEXTS,
+    extension,
+    find_sources,
+)
+from emergence.datamodules.files.grammars import shipped
 from emergence.datamodules.files.lines import printable
+from emergence.datamodules.files.pairs import MINIMAL_PAIR_ROLES, PAIR_ROLES, read_minimal_pairs
+from emergence.datamodules.files.tables import Layout, has_titles
+from emergence.datamodules.files.tally import Tally
+from emergence.datamodules.files.text_files import TEXT_ROLES
 from emergence.datamodules.statistics import TOKENS
 from emergence.errors import require, require_at_least
 
@@ -40,23 +54,59 @@ def main(arguments: list[str]) -> None:
     if options.file is not None:
         require(
             Path(options.file).suffix.lower() not in (".yaml", ".yml"),
-            f"{options.file} is a config, not a grammar; use --config {options.file}",
+            f"{options.file} is a config, not data; use --config {options.file}",
         )
         require(
             not line.configs,
-            f"give a grammar file or --config; for both, use --data.language.path {options.file}",
+            f"give a file or --config; for both, use --data.language.path {options.file}",
         )
-        language = {"class_path": "Grammar", "init_args": {"path": options.file}}
+        if not (language := _language_of(options.file, dict(line.given))):
+            return _show_minimal_pairs(options.file, options.json)
         line = expand(arguments, on_top_of={"data": {"language": language}})
     elif not line.sets("data.language"):
         line = expand(["--config", "quick", *arguments])
     line.arguments = list(filter(SETTING.match, line.arguments))
     stream = build(line.without(TRAINING_ONLY)).stream
     description = describe(stream, options.tokens, options.samples)
-    # Checking a grammar file must be quick, so the oracles' losses are skipped. The grammar's
+    # Checking a file must be quick, so the oracles' losses are skipped. A grammar's
     # report has exact figures instead.
     description["oracles"] = oracle_losses(stream) if options.file is None else {}
     print(json.dumps(description, indent=2) if options.json else "\n".join(_lines(description)))
+
+
+def _language_of(file: str, given: dict[str, Any]) -> dict[str, Any] | None:
+    """The language that reads a file, as a config gives it. Minimal pairs have none."""
+    kind = given.get("data.language")
+    if kind is None:
+        if file in shipped() or extension(Path(file)) in (".fcfg", ".irtg"):
+            return {"class_path": "Grammar", "init_args": {"path": file}}
+        accepted = list(dict.fromkeys([*GRAMMARS, *PAIRS, *TEXTS]))
+        source, *_ = find_sources(file, accepted, given.get("data.language.format"))
+        table = source.format in TABLES
+        if table and has_titles(source, MINIMAL_PAIR_ROLES):
+            return None
+        text = "data.language.field" in given or source.format == "text"
+        if text or (
+            table and has_titles(source, TEXT_ROLES) and not has_titles(source, PAIR_ROLES)
+        ):
+            kind = "Text"
+        else:
+            kind = "Grammar" if source.format in GRAMMARS else "Pairs"
+    if kind == "Text":  # A short file has too few tokens for the usual share to fill a window.
+        return {"class_path": kind, "init_args": {"files": file, "held_out": 0.5, "context": 16}}
+    return {"class_path": kind, "init_args": {"path": file}}
+
+
+def _show_minimal_pairs(file: str, as_json: bool) -> None:
+    tally, counts = Tally(file, "minimal pairs"), Counter[str]()
+    for condition, pair in read_minimal_pairs(file, Layout(), tally):
+        tally.keep(pair.first, pair.second)
+        counts[condition] += 1
+    tally.report()
+    rows = (f"{count:8,}  {printable(name)}" for name, count in counts.items())
+    print(
+        json.dumps({"conditions": counts}) if as_json else "\n".join(["   pairs  condition", *rows])
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -67,7 +117,9 @@ def _parser() -> argparse.ArgumentParser:
         "settings are ignored. With no language given, it starts from quick.",
         allow_abbrev=False,
     )
-    parser.add_argument("file", nargs="?", help="a grammar file, or a shipped grammar's name")
+    parser.add_argument(
+        "file", nargs="?", help="a grammar, treebank, pairs or text, or a shipped grammar"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.add_argument("--samples", type=int, default=3, help="windows to show (%(default)s)")
     parser.add_argument("--tokens", type=int, default=TOKENS, help="to measure (%(default)s)")

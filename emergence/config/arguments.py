@@ -16,13 +16,14 @@ from emergence.errors import require
 
 SHIPPED = Path(__file__).parent.with_name("configs").resolve()
 _HOLDS_CLASS = re.compile(r"data\.language|model\.(network|optimizer)|(metrics|interventions)\.\w+")
+_MISREAD_NUMBER = re.compile(r"(\[|\{\s*\w+:).*(?:(?<![\w.])0\d|\d,\d{3}|switches)", re.DOTALL)
 _CLASS = re.compile(r"([A-Za-z_]\w*\.)*[A-Z]\w*")
 
 
 def find_config(name: str) -> Path:
     """Find a config file by its path, or a shipped one by a name such as `strategy/ddp`."""
-    if Path(name).exists() and not Path(name).is_dir():
-        return Path(name)
+    if (path := Path(name).expanduser()).exists() and not path.is_dir():
+        return path
     short = name.removeprefix("configs/").removesuffix(".yaml")
     shipped = {str(p.relative_to(SHIPPED).with_suffix("")): p for p in SHIPPED.rglob("*.yaml")}
     close = difflib.get_close_matches(short, shipped, 3) or sorted(
@@ -89,6 +90,7 @@ class CommandLine:
 
     def add_config(self, settings: dict[str, Any], home: Path | None = None) -> None:
         """Append a config's settings, from a file in `home` if that is given."""
+        settings = _as_meant(settings)
         if "changes" in settings:
             self.add_changes(settings["changes"], home)
         rest = {name: value for name, value in settings.items() if name != "changes"}
@@ -96,6 +98,7 @@ class CommandLine:
 
     def add_changes(self, given: Any, home: Path | None) -> None:
         """Add changes to the earlier ones, from a file in `home` if that is given."""
+        given = _as_meant(given)
         self.changes = read_changes(given, self.changes)
         for step, settings in read_changes(given).items():
             self.given += [(f"changes.{step}.{name}", value) for name, value in settings.items()]
@@ -121,6 +124,25 @@ class CommandLine:
                     self.arguments.append(f"--{holder}:discard={value}")
                 self._classes[holder] = name
         self.arguments.append(argument)
+
+
+def _as_meant(value: Any, name: str = "") -> Any:
+    """Undo YAML's reading of `control: none` as a word, and of `switches: 110010` as a number."""
+    if isinstance(value, dict):
+        return {key: _as_meant(item, str(key)) for key, item in value.items()}
+    setting = name.rpartition(".")[2]
+    if setting == "control" and value in ("none", "None"):
+        return None
+    return str(value) if setting == "switches" and type(value) is int else value
+
+
+def _as_typed(option: str, text: str) -> str:
+    """Rewrite an argument's value where jsonargparse would not read it as a config is read."""
+    if EXPONENT.match(text):
+        return str(parse_number(text))
+    if _MISREAD_NUMBER.match(text):
+        return json.dumps(_as_meant(load_yaml(text.encode(), option)))
+    return "null" if _as_meant(text, option) is None else text
 
 
 def expand(
@@ -154,7 +176,7 @@ def expand(
             line.add_changes(changes, (homes or {}).get(argument))
         elif "." in option or option == "--seed_everything":
             value = value if joined else rest.pop(0)
-            value = str(parse_number(value)) if EXPONENT.match(value) else value
+            value = _as_typed(option, value)
             given = None if value == "null" else value
             if _HOLDS_CLASS.fullmatch(option[2:]) and value.startswith("{"):
                 given = load_yaml(value.encode(), option)

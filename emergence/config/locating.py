@@ -48,7 +48,7 @@ def _located(value: Any, holder: str, kind: type, setting: str, line: CommandLin
         return {key: _located(item, holder, kind, setting, line) for key, item in value.items()}
     if not isinstance(value, str | Path) or not value:
         return value
-    if issubclass(kind, Grammar) and value in shipped():
+    if (issubclass(kind, Grammar) or setting == "grammar") and value in shipped():
         return value
     name, path = f"{holder}.{setting}", Path(os.path.expanduser(value))  # noqa: PTH111
     places = [Path.cwd() / path]

@@ -1,5 +1,6 @@
 """Parse a command line and build its classes, in the same way for every command."""
 
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -140,4 +141,11 @@ def one_line(message: str) -> str:
     )
     lines = [line.strip() for line in message.splitlines()]
     kept = [line.removeprefix("- ") for line in lines if line and not line.startswith(noise)]
-    return " ".join(dict.fromkeys(kept))
+    text = " ".join(dict.fromkeys(kept))
+    if re.search(r"Given value: [Nn]one$", message, re.MULTILINE) and "NoneType" in message:
+        return f"{text}; for no value, write null"
+    if "<class 'str'>" in text and re.search(
+        r"value: (\d[\d.]*|True|False)$", message, re.MULTILINE
+    ):
+        return f"{text}; if it is text, put it in quotes"
+    return text

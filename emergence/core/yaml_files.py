@@ -1,7 +1,8 @@
-"""Read YAML configs, with numbers in exponent notation and with one-line errors."""
+"""Read YAML configs, with numbers as people type them and with one-line errors."""
 
 import re
 from collections.abc import Hashable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from emergence.errors import UserError, require
 
 MAX_CONFIG_BYTES = 1 << 20
 EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_NO_NUMBER = re.compile(r"[-+]?(0[\d_]+|[\d_]+(:\d+)+(\.\d*)?)$")
+"""YAML would read `0100` in base 8, and `1:30` in base 60. They stay text, as typed."""
 
 
 def parse_number(text: str) -> float | int:
@@ -37,6 +40,19 @@ class _Loader(yaml.SafeLoader):
             raise yaml.MarkedYAMLError(None, None, "this alias expands past the limit", start)
         return node
 
+    def compose_sequence_node(self, anchor: Any) -> yaml.SequenceNode:
+        """Refuse a list such as `[500, 1,000]`, in which a comma seems to group digits."""
+        node = super().compose_sequence_node(anchor)
+        gaps = [(a, b, b.start_mark.index - a.end_mark.index) for a, b in pairwise(node.value)]
+        spaced = any(gap > 1 for *_, gap in gaps)
+        for before, after, gap in gaps:
+            typed = f"{before.value},{after.value}" if gap == 1 else ""
+            if re.fullmatch(r"\d{1,3},\d{3}" if spaced else r"[1-9]\d{0,2},0\d\d", typed):
+                remedy = f"write {typed.replace(',', '')}, or put a space after the comma"
+                problem = f"{typed} could be one number or two; {remedy}"
+                raise yaml.MarkedYAMLError(None, None, problem, before.start_mark)
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value:
@@ -48,7 +64,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("!exponent", lambda _, node: parse_number(node.value))
 _Loader.yaml_implicit_resolvers = {
-    first: [("!exponent", EXPONENT), *resolvers]
+    first: [("!exponent", EXPONENT), ("tag:yaml.org,2002:str", _NO_NUMBER), *resolvers]
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import socket
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -36,6 +37,9 @@ LOCK_WAIT_SECONDS = 3.0
 
 RESULTS = ("metrics.csv", "metrics", "tensorboard", "earlier_ends")
 WEIGHTS = ("checkpoints", "snapshots")
+
+WEIGHT_DIGESTS = "weight_digests"
+"""In the record of a published model, the digest of each step's weights."""
 
 
 class RunFolder:
@@ -111,6 +115,18 @@ class RunFolder:
                 return format1.read_definitions(self.identity(), record, cache(self.language))
             kept = record.get("metrics", {})
             return {name: Definition.from_record(each) for name, each in kept.items()}
+
+    def repeated_weights(self) -> list[str]:
+        """Name each group of a published model's revisions whose weights are identical."""
+        record, groups = self.record(), defaultdict(list)
+        for step, digest in record.get(WEIGHT_DIGESTS, {}).items():
+            groups[digest].append((int(step), record["published"]["revisions"][step]))
+        return [
+            f"the revisions {' and '.join(name for _, name in sorted(group))} have identical "
+            "weights, so they cannot all be from the steps that they name"
+            for group in groups.values()
+            if len(group) > 1
+        ]
 
     def config_copy_problem(self) -> str | None:
         """Say what is wrong with `config.yaml`, or return None if it holds the run's config."""

@@ -89,14 +89,20 @@ class Origin:
         # The parent may have been deleted since, and then the fork replays it from the start.
         if not self.parent.exists() or self.parent.record()["format"] == 1:
             return None
-        Origin.at(self.parent, self.step, identity)
+        check_same_beginning(self.parent.identity(), identity, self.step, self.path)
+        latest = max(self.snapshots, key=int, default=None)
+        require(
+            latest is None or not self.mismatch(self.parent, int(latest)),
+            f"{self.path} has been trained again since this fork began; choose another --run_dir",
+        )
         usable = (each for each in self.parent.checkpoints.intact() if each.step <= self.step)
         return next((each for each in usable if each.fits(zero_stage, ranks)), None)
 
     def mismatch(self, fork: RunFolder, step: int) -> str | None:
         """Say why the fork is refused, if its snapshot of this step is not the parent's."""
         expected = self.snapshots.get(str(step))
-        if expected is None or expected == _weights_digest(fork.snapshot(step)):
+        path = fork.snapshot(step)
+        if expected is None or (path.exists() and expected == _weights_digest(path)):
             return None
         return (
             f"the replay of {self.path} has other weights at step {step:,} than that run had, as "

@@ -59,4 +59,5 @@ def onset_table(folder: RunFolder) -> str:
             lines.append(
                 "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), status])
             )
+    lines += [f"Warning: {each}." for each in folder.repeated_weights()]
     return "\n".join(["", *lines, "", f"tensorboard --logdir {shlex.quote(str(folder.path))}"])

@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from emergence.analyzing import subjects
 from emergence.commands.analyze import main
 from emergence.datamodules import Stream, Text
 from emergence.errors import UserError
@@ -57,19 +59,52 @@ def test_revisions_become_a_run_whose_losses_are_the_models_own(checkpoints):
     assert list(curves["loss/loss"]) == list(curves["induction/prefix_matching"]) == [8, 64, 512]
 
 
-def test_a_hub_name_loads_each_revision_and_reports_one_that_is_absent(
-    checkpoints, tmp_path, monkeypatch
-):
+@pytest.fixture
+def hub(checkpoints, tmp_path, monkeypatch):
+    """A cache that holds EleutherAI/pythia-tiny, and a function that adds a revision to it."""
     from huggingface_hub import constants
 
-    folder, models = checkpoints
     repository = tmp_path / "hub/models--EleutherAI--pythia-tiny"
     (repository / "refs").mkdir(parents=True)
+
+    def add(step, branch):
+        commit = hashlib.sha1(branch.encode()).hexdigest()
+        shutil.copytree(checkpoints[0] / f"checkpoint-{step}", repository / f"snapshots/{commit}")
+        (repository / "refs" / branch).write_text(commit)
+
     for step, branch in ((8, "step8"), (64, "step64"), (512, "main")):
-        shutil.copytree(folder / f"checkpoint-{step}", repository / f"snapshots/{step:040}")
-        (repository / "refs" / branch).write_text(f"{step:040}")
+        add(step, branch)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    return add
+
+
+def test_revisions_with_identical_weights_are_named_also_across_commands(hub, capsys):
+    hub(8, "step16")
+    main(["EleutherAI/pythia-tiny", "--revisions=step8,step64", *FEW])
+    assert "identical" not in capsys.readouterr().out
+    main(["EleutherAI/pythia-tiny", "--revisions=step16", *FEW])
+    assert "the revisions step8 and step16 have identical weights" in capsys.readouterr().out
+
+
+def test_only_a_revision_that_had_to_be_downloaded_is_dropped(hub, monkeypatch):
+    load = subjects.HuggingFace
+
+    def download_and_load(shape, name, revision):
+        if revision == "step16":
+            hub(512, revision)
+        return load(shape, name, revision)
+
+    monkeypatch.setattr(subjects, "HuggingFace", download_and_load)
+    main(["EleutherAI/pythia-tiny", "--revisions=step8,step16", "--drop_downloads", *FEW])
+    curves = RunFolder("runs/EleutherAI--pythia-tiny").table.curves()
+    assert list(curves["induction/prefix_matching"]) == [8, 16]
+    assert {path.name for path in Path().glob("hub/*/refs/*")} == {"step8", "step64", "main"}
+    assert len(list(Path().glob("hub/*/snapshots/*/model.safetensors"))) == 3
+
+
+def test_a_hub_name_loads_each_revision_and_reports_one_that_is_absent(checkpoints, hub):
+    _, models = checkpoints
     with pytest.raises(UserError, match=r"nothing was measured at step 16: .* revision step16"):
         main(["EleutherAI/pythia-tiny", "--revisions=step8,step16,step64,main=512", *FEW])
     run, tokens = RunFolder("runs/EleutherAI--pythia-tiny"), torch.arange(9)[None]

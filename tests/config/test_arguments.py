@@ -1,6 +1,7 @@
 import pytest
 
 from emergence.config.arguments import SHIPPED, expand, find_config
+from emergence.config.cli import FitCLI
 from emergence.core.yaml_files import read_config
 from emergence.errors import UserError
 
@@ -49,3 +50,45 @@ def test_counts_may_have_an_exponent_and_folder_names_stay_as_typed():
 def test_a_shipped_config_is_found_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert find_config("quick") == find_config("configs/quick.yaml") == SHIPPED / "quick.yaml"
+
+
+def settings_of(tmp_path, text, *arguments):
+    (tmp_path / "a.yaml").write_text(text)
+    return FitCLI(["--config=grammar", f"--config={tmp_path / 'a.yaml'}", *arguments]).settings
+
+
+@pytest.mark.parametrize("bits", ["011101", "110010", "000000", "089"])
+def test_numbers_are_read_as_they_were_typed(tmp_path, bits):
+    text = f"""
+    data: {{language: {{init_args: {{switches: {bits}}}}}, control: none}}
+    trainer: {{max_steps: 0100, max_time: 1:00:00:00}}"""
+    typed = [f"--data.language.switches={bits}", "--data.control=none", "--trainer.max_steps=0100"]
+    for arguments in ([], typed):
+        found = settings_of(tmp_path, text, "--checkpoint.at=[010, 020]", *arguments)
+        assert found["data"]["language"]["init_args"]["switches"] == bits
+        assert (found["data"]["control"], found["checkpoint"]["at"]) == (None, [10, 20])
+        assert (found["trainer"]["max_steps"], found["trainer"]["max_time"]) == (100, "1:00:00:00")
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "message"),
+    [
+        ("checkpoint: {at: [500, 1,000]}", [], "1,000 could be one number or two; write 1000"),
+        ("checkpoint: {at: [100,200,300]}", ["--checkpoint.at=[500, 1,500]"], "1,500 could be"),
+        ("data: {train_size: none}", [], "write null"),
+        ("run_dir: 2024", [], "put it in quotes"),
+    ],
+)
+def test_what_cannot_be_read_as_typed_is_refused_with_a_remedy(tmp_path, text, arguments, message):
+    with pytest.raises(UserError, match=message):
+        settings_of(tmp_path, text, *arguments)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "g.cfg").write_text("S -> 'a'")
+    (tmp_path / "a.yaml").write_text(
+        "data: {language: {class_path: Grammar, init_args: {path: ~/g.cfg}}}"
+    )
+    language = FitCLI(["--config=~/a.yaml"]).settings["data"]["language"]
+    assert language["init_args"]["path"] == str(tmp_path / "g.cfg")

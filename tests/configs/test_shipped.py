@@ -24,6 +24,7 @@ FEW = {
     "Hydra": {"prompts": 3, "donors": 1},
     "Induction": {"sequences": 1},
     "InductionOrder": {"sequences": 1},
+    "MinimalPairs": {"pairs": 2},
     "Oracle": {"windows": 2},
     "StreamErasure": {"prompts": 2},
     "StructuralProbe": {"sentences": 6, "steps": 1},
@@ -37,7 +38,7 @@ def data_of(name, folder):
     """What a user has to give, and a base matrix that takes no hours to optimise."""
     if name.endswith("pairs"):
         return [f"--data.language.path={PAIRS}", "--data.language.context=12"]
-    if name == "syntax/operations":
+    if name in ("syntax/operations", "questions"):
         return ["--data.language.pairs=50", "--data.language.test_pairs=10"]
     if name == "paper/text":
         (folder / "a.txt").write_text("the cat saw a bird " * 200)

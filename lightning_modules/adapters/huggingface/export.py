@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from emergence.core.atomic import PARTIAL
-from emergence.datamodules.files.encoder import NO_ROW
+from emergence.datamodules.files.encoder import NO_ROW, Encoder
 from emergence.datamodules.files.hub import import_extra, load_tokenizer
 from emergence.datamodules.languages.text import Text
 from emergence.datamodules.stream import Stream
@@ -99,15 +99,8 @@ def _tokenizer(model: Model, stream: Stream) -> Any:
         names = [*language.vocabulary, *([MASK] if masks else []), NO_ROW]
         twice = [name for name, count in Counter(names).items() if count > 1]
         require(not twice, f"data.language gives several ids one name: {twice[:3]}; rename them")
-        ids = {name: index for index, name in enumerate(names)}
-        backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, unk_token=NO_ROW))
-        backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-        spaced = [name for name in language.vocabulary if name.split() != [name]]
-        backend.add_tokens([tokenizers.AddedToken(name, single_word=True) for name in spaced])
-        backend.add_special_tokens([names[index] for index in language.special])
-        roles = {"unk_token": NO_ROW} | ({"mask_token": MASK} if masks else {})
-        if "<eos>" in ids:
-            roles["eos_token"] = "<eos>"
+        encoder = Encoder.of_words(names[:-1], [names[index] for index in language.special])
+        backend, roles = encoder.backend, encoder.roles | ({"mask_token": MASK} if masks else {})
     return import_extra().PreTrainedTokenizerFast(
         tokenizer_object=backend, model_max_length=model.shape.context, **roles
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from emergence.datamodules.files.hub import import_extra
 from emergence.errors import UserError, require
 from emergence.run.folder import RunFolder
 
@@ -102,3 +103,27 @@ class Published:
             (kept.tokens_per_step == self.tokens_per_step, f"{kept.tokens_per_step} tokens a step"),
         ):
             require(same, f"{folder.path} holds a run with {what}; choose another --run_dir")
+
+
+def has_weights(name: str, revision: str | None) -> bool:
+    """Whether the Hugging Face cache holds any of a revision's weights."""
+    config = _cached_config(name, revision)
+    return bool(config) and any(
+        path.suffix in (".safetensors", ".bin") for path in Path(config).parent.iterdir()
+    )
+
+
+def drop_download(name: str, revision: str | None) -> None:
+    """Delete a revision from the Hugging Face cache, except the files that others share."""
+    if config := _cached_config(name, revision):
+        cache = import_extra("huggingface_hub").scan_cache_dir()
+        cache.delete_revisions(Path(config).parent.name).execute()
+
+
+def _cached_config(name: str, revision: str | None) -> str:
+    """The path of a revision's config in the cache, or "". Its folder is named by the commit."""
+    if Path(name).is_absolute():
+        return ""
+    hub = import_extra("huggingface_hub")
+    found = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    return found if isinstance(found, str) else ""

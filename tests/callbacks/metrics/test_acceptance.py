@@ -15,8 +15,11 @@ from emergence.lightning_modules import Transformer
 class Scripted(Transformer):
     """Predicts whatever its `distributions` give for the tokens."""
 
-    def forward(self, tokens):
-        return torch.as_tensor(self.distributions(tokens.numpy())).log()
+    def layer_sites(self, layer):
+        return ()
+
+    def traverse(self, tokens, trace, *_):
+        trace.logits = torch.as_tensor(self.distributions(tokens.numpy())).log()
 
 
 def measure(grammar, distributions, **settings):
@@ -57,7 +60,7 @@ def test_the_bigram_predictor_scores_its_null(mirror):
 def test_chunks_do_not_change_the_result():
     grammar = Grammar("agreement")
     one, other = (measure(grammar, grammar.bigram.after, samples=50, chunk=n) for n in (7, 50))
-    assert (one.scalars, one.texts) == (other.scalars, other.texts)
+    assert (one.scalars, one.nulls) == (other.scalars, other.nulls)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_one_pass_agrees_with_greedy_decoding_as_a_model_learns_the_pairs():
         if step in (0, 30, 100):
             right = [
                 decode(model, stream.language, source) == [*target, "<eos>"]
-                for source, target in read_pairs(PAIRS)
+                for source, target in (map(str.split, pair[:2]) for pair in read_pairs(PAIRS))
             ]
             accuracies.append(evaluate(ExactMatch(chunk=7), stream, model).scalars["accuracy"])
             assert accuracies[-1] == np.mean(right)

@@ -2,6 +2,7 @@ import conllu
 import pytest
 
 from emergence.datamodules.files.dependencies import read_sentences
+from emergence.datamodules.files.tally import Tally
 from emergence.errors import UserError
 
 
@@ -12,7 +13,7 @@ def table(*rows):
 def test_sentences_are_those_that_conllu_parses(shared):
     path = shared / "grammars/GUM_news_nasa.conllu"
     theirs = conllu.parse(path.read_text(encoding="utf-8"))
-    for ours, tokens in zip(read_sentences(path), theirs, strict=True):
+    for ours, tokens in zip(read_sentences(path, Tally(path, "sentences")), theirs, strict=True):
         words = [(t["form"], t["upos"], t["head"] - 1) for t in tokens if isinstance(t["id"], int)]
         assert list(zip(ours.words, ours.tags, ours.heads, strict=True)) == words
 

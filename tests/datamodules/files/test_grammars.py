@@ -67,7 +67,7 @@ def test_rules_are_those_that_nltk_reads(request, name):
     path = shipped().get(name) or request.getfixturevalue("shared") / "grammars" / name
     theirs, ours = nltk.PCFG.fromstring(path.read_text(encoding="utf-8")), read_listing(path)
     assert ours.start == str(theirs.start())
-    assert len(ours.lines) == len(theirs.productions())
+    assert len(ours.places) == len(theirs.productions())
     for rule in theirs.productions():
         right = tuple(Word(item) if isinstance(item, str) else str(item) for item in rule.rhs())
         assert ours.weights[str(rule.lhs())][right] == rule.prob()
@@ -141,9 +141,9 @@ def test_allen_zhu_children_are_positions_and_tokens_are_ids(load):
         ("g.cfg", "S -> 'a'\nS -> 'ä'".encode("latin-1"), ":2: the text is not UTF-8"),
         ("g.cfg", "S -> 'a'".encode("utf-16"), "not UTF-8"),
         ("g.irtg", "", "Alto"),
-        ("g.txt", "S -> 'a'", r"end its name in one of \.cfg"),
+        ("g.txt", "some prose", "not a known one.*set format to one of nltk"),
         ("g.gr", "1 ROOT a\nROOT b", ":2: cannot read 'ROOT b'"),
-        ("g.gr", "1 S a", "ROOT has no rules"),
+        ("g.gr", "1 A a", "ROOT has no rules; set start to one of A"),
         ("g.json", '{\n"all": [,]}', ":2: Expecting value"),
         pytest.param("g.json", "[" * 100_000, "nests too deeply", id="nested"),
         ("g.json", "[]", "not an Allen-Zhu grammar"),

@@ -42,9 +42,10 @@ def test_bracketed_trees_give_depths_and_plain_brackets(tokenizer, tmp_path):
     assert sentence.classes[1] == sentence.classes[3] != sentence.classes[2]
 
 
-def test_a_word_that_gets_no_token_is_refused_with_its_line(tokenizer, tmp_path):
+def test_a_word_that_gets_no_token_is_refused_with_its_line(tmp_path):
+    tokenizer = downloaded("google-bert/bert-base-cased", "tokenizer.json")
     with pytest.raises(UserError, match=r"a\.conllu:1: .* no token of its own"):
-        sentences(tokenizer, tmp_path / "a.conllu", CONLLU.replace("\tsaw", "\t\u00a0"))
+        sentences(tokenizer, tmp_path / "a.conllu", CONLLU.replace("\tsaw", "\t\u200b"))
 
 
 def test_a_treebank_that_changed_during_a_run_is_refused(tokenizer, tmp_path):

@@ -24,20 +24,8 @@ def test_a_prompt_shows_the_chosen_answers_and_stops_before_the_answers_space(tm
     assert language.decode([prompts.answer(0, 1)]) in (" O", " Ou")
 
 
-@pytest.mark.parametrize(
-    ("pairs", "template", "message"),
-    [
-        (
-            "cat\tdog\ncat\tsaw\n",
-            "{input}: {output}.",
-            r"a\.tsv:2: the input 'cat' is listed twice",
-        ),
-        ("c\tat\n", "{input}{output}.", r"a\.tsv:1: the answer 'at' does not begin with a token"),
-    ],
-)
-def test_pairs_that_cannot_be_scored_are_refused_with_their_line(
-    tmp_path, pairs, template, message
-):
-    language = language_of(save_tokenizer(tmp_path), tmp_path / "a.tsv", pairs, template=template)
-    with pytest.raises(UserError, match=message):
+def test_an_answer_with_no_token_of_its_own_is_refused_with_its_line(tmp_path):
+    path, template = tmp_path / "a.tsv", "{input}{output}."
+    language = language_of(save_tokenizer(tmp_path), path, "c\tat\n", template=template)
+    with pytest.raises(UserError, match=r"a\.tsv:1: the answer 'at' does not begin with a token"):
         language.task_prompts.pair_counts()

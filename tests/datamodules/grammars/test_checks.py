@@ -21,7 +21,6 @@ DOUBLING = "\n".join(f"A{n} -> A{n + 1} A{n + 1}" for n in range(1100)) + "\nA11
         ("S -> 'a' [nan]", r"g.pcfg:1: the weight is nan"),
         ("S -> 'a' [1] | 'b' [1e-200]", r"below 1e-100"),
         ("S -> 'a' '<eos>'", r"remove or rename"),
-        ("S -> 'a' | ''", r"for an empty rule"),
         ("S -> A A\nA ->", r"leads to no word"),
         ("S -> 'a' S [0.9999999] | 'a' [1e-7]", r"limit of 1,000,000 nodes"),
         pytest.param(DOUBLING + "'a'", r"limit of 1,000,000 nodes", id="huge"),

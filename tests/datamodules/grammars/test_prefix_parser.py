@@ -84,3 +84,33 @@ def test_a_chart_past_its_limit_is_refused(load, monkeypatch, limit):
     monkeypatch.setattr(prefix_parser, limit, 100)
     with pytest.raises(UserError, match="memory limit"):
         load("S -> S S [0.3] | 'a' [0.7]").probability(["a"] * 100)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_recogniser_allows_just_what_has_a_probability(load, seed):
+    grammar, rng = load(as_text(random_rules(seed))), np.random.default_rng(seed)
+    end = len(grammar.terminals)
+    rows = [
+        [*words, *ends]
+        for n in range(5)
+        for words in np.ndindex(*[end] * n)
+        for ends in ([], [end])
+    ]
+    for window in grammar.draw(seed, np.arange(20)).tokens.tolist():
+        rows.append(window[: [*window, end].index(end) + 1])
+        rows.append([rng.integers(end), *rows[-1]])
+    padded = np.array([row + [-1] * (66 - len(row)) for row in rows])
+    expected = [grammar.parser.log_probability(row[row >= 0]) > -np.inf for row in padded]
+    assert grammar.parser.allows(padded).tolist() == expected
+
+
+@pytest.mark.parametrize("depth", [31, 32, 33, 64, 100])
+def test_the_recogniser_counts_brackets_past_one_machine_word(load, depth):
+    parser = load("S -> 'a' S 'b' [0.3] | S S [0.1] | [0.6]").parser
+    rows = [
+        [0] * depth + [1] * closed + end
+        for closed in (depth - 1, depth, depth + 1)
+        for end in ([], [2])
+    ]
+    padded = np.array([row + [-1] * (210 - len(row)) for row in rows])
+    assert parser.allows(padded).tolist() == [True, False, True, True, False, False]

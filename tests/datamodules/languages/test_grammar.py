@@ -71,7 +71,7 @@ def test_inspect_shows_trees_and_the_way_on_from_a_refusal(path, capsys):
 
 def test_a_context_shorter_than_most_sentences_gets_a_note(caplog):
     Grammar.from_file("dyck")
-    assert not caplog.text
+    assert "cuts many" not in caplog.text
     Grammar.from_file("dyck", context=16)
     assert "cuts many" in caplog.text
 

@@ -5,11 +5,15 @@ from emergence.core.arrays import load_arrays, save_arrays
 from emergence.datamodules import Pairs, Stream
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.files import pairs as pair_files
-from emergence.datamodules.files.pairs import read_pairs
+from emergence.datamodules.files import rows
 from emergence.errors import UserError
 from tests.cases.syntax import PAIRS
 
 CLEAN = [(["a", "é"], ["f", "(", "x", ",", "y", ")"]), (['"', "b", '"'], ["z"])]
+
+
+def read_pairs(path):
+    return [(pair.first.split(), pair.second.split()) for pair in pair_files.read_pairs(path)]
 
 
 def save(folder, **files):
@@ -28,6 +32,15 @@ def texts(stream, split, indices):
         {"tsv": 'a é\tf ( x , y )\tcase\n" b "\tz\tcase\n'},
         {"TSV": '\ufeff\r\n a  é \t f ( x , y ) \r\n\t\t\r\n" b "\tz'},
         {"tsv": 'a é\t"f ( x , y )"\r""" b """\t"z"\r'},
+        {"tsv": 'Input\tOutput\na é\t"f ( x\n,\ty )"\n" b "\tz\n'},
+        {"tsv": '\t0\t1\n7\ta é\tf ( x , y )\n3\t" b "\tz\n'},
+        {"csv": 'output,id,input\n"f ( x , y )",k,a é\nz,l,""" b """\n'},
+        {"csv": 'input;output\na é;f ( x , y )\n""" b """;z\n'},
+        {"train": 'IN: a é OUT: f ( x , y )\nIN: " b " OUT: z\n'},
+        {
+            "json": '{"examples": [{"src": "a e\\u0301", "tgt": "f ( x , y )"},\n'
+            '{"src": ["\\"", "b", "\\""], "tgt": "z"}], "name": "toy"}'
+        },
         {"src": 'a é\n" b "\n', "tgt": "f ( x , y )\nz\n"},
         {"SRC": '\ufeff\na é \r\n\r\n" b "\r\n\r\n', "TGT": "f ( x , y )\n\nz"},
     ],
@@ -39,20 +52,20 @@ def test_files_as_people_save_them_give_the_same_pairs(tmp_path, files):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"tsv": "a\tx\n\nb x\n"}, "pairs.tsv:3: expected an input, one tab and an output"),
-        ({"tsv": "a\t\tcase\n"}, "pairs.tsv:1: expected"),
-        ({"tsv": "Input\tOutput\na\tx\n"}, "pairs.tsv:1: this is a header"),
-        ({"tsv": "0\ta\tx\n1\tb\ty\n2\tc\tz\n"}, "first column numbers the rows"),
-        ({"tsv": "id\tin\tout\n0\tb\ty\n1\tc\tz\n"}, "first column numbers the rows"),
-        ({"tsv": '"a\tb"\tx\n'}, "pairs.tsv:1: a quoted cell holds a tab"),
-        ({"tsv": 'a\t"x\ty"\n'}, "pairs.tsv:1: a quoted cell holds a tab"),
-        ({"tsv": "\n \n"}, "is empty"),
+        ({"tsv": "a\tx\n\nb x\nc y\n"}, "pairs.tsv:3: the row has no output.*2 of 3 pairs"),
+        ({"tsv": "a\t\tcase\n"}, "pairs.tsv:1: the row has no output"),
+        ({"tsv": "0\ta\tx\n1\tb\ty\n2\tc\tz\n"}, "seems to number the rows; give .* in columns"),
+        ({"tsv": "q7\ta\tx\nq1\tb\ty\nq4\tc\tz\n"}, "seems to number the rows"),
+        ({"tsv": "sentence\tquestion\tanswer\na\tb\tc\n"}, "could be sentence or question"),
+        ({"json": '[{"a": "x", "b": "y"}]'}, "its fields are a, b; give .* in columns"),
+        ({"csv": 'a,x\nb,"y\nc,z\n'}, "pairs.csv:2: a quote is never closed"),
+        ({"csv": "a;f(x,y)\nb;g(x,y)\n"}, "could be csv or semicolons.*set format"),
+        ({"tsv": "\n \n"}, "holds no pairs"),
         ({"tsv": "é\tx".encode("latin-1")}, "save it as UTF-8"),
         ({"tsv": "a\tx".encode("utf-16-le")}, "save it as UTF-8"),
-        ({"csv": "a,x"}, "from a .tsv file"),
-        ({"src": "a\n"}, "pairs.tgt: No such file"),
-        ({"src": "a\nb\n", "tgt": "x\n"}, "2 lines of text and .* has 1"),
-        ({"src": "a\n\nb\nc\n", "tgt": "x\ny\n\nz\n"}, "src:3 would be paired with .*tgt:2"),
+        ({"src": "a\n"}, "pairs.tgt: no such file"),
+        ({"src": "a\nb\n", "tgt": "x\n"}, "2 lines and .* has 1"),
+        ({"src": "a\n\nb\nc\n", "tgt": "x\ny\n\nz\n"}, "line 2 is blank in only one"),
         ({"tsv": "a\tx\nb c d\tx y z w\nb c\tx y z\n"}, "tsv:2: .* takes 9 tokens; raise"),
         ({"tsv": "a\tx\na\ty\n"}, "one distinct input"),
     ],
@@ -68,8 +81,8 @@ def test_numbers_and_quotes_may_be_the_words_themselves(tmp_path):
 
 
 def test_a_file_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(pair_files, "MAX_BYTES", 100)
-    with pytest.raises(UserError, match="above the limit"):
+    monkeypatch.setattr(rows, "MAX_DATA_BYTES", 100)
+    with pytest.raises(UserError, match="over the limit"):
         read_pairs(PAIRS)
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from emergence.datamodules import Stream, Text
 from emergence.datamodules.examples import IGNORED
-from emergence.datamodules.files import token_file
+from emergence.datamodules.files import formats, text_files, token_file
 from emergence.datamodules.files.encoder import Encoder
 from emergence.errors import UserError
 from tests.runs import assert_identical, fit
@@ -47,7 +47,7 @@ def write(path, content):
 
 
 def ids_of(path, documents, encoder):
-    digest = token_file.tokenise([path], documents, encoder)
+    digest = token_file.tokenise(text_files.TextFiles(path, documents), encoder)
     return token_file.mapped(token_file.token_path(digest), len(encoder.names)).tolist()
 
 
@@ -73,7 +73,7 @@ def test_an_end_token_follows_each_document_however_the_file_was_saved(
 @given(
     st.lists(st.sampled_from(["cat dog", "the café", "saw a"]), min_size=1, max_size=40),
     st.lists(st.sampled_from([" ", " ", "\n", " \n", "\n\n", "\n \n\n"]), min_size=40, max_size=40),
-    st.sampled_from(list(token_file.SEPARATORS)),
+    st.sampled_from(list(text_files.SEPARATORS)),
 )
 def test_reading_in_blocks_gives_the_ids_of_reading_at_once(
     tmp_path_factory, bytewise, words, gaps, documents
@@ -82,7 +82,7 @@ def test_reading_in_blocks_gives_the_ids_of_reading_at_once(
     for name in "ab":
         write(folder / name, "".join(word + gap for word, gap in zip(words, gaps, strict=False)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(token_file, "BLOCK", 20)
+        patch.setattr(text_files, "BLOCK", 20)
         in_blocks = ids_of(folder / "a", documents, bytewise)
     assert in_blocks == ids_of(folder / "b", documents, bytewise)
 
@@ -91,12 +91,13 @@ def test_reading_in_blocks_gives_the_ids_of_reading_at_once(
 def test_memory_does_not_grow_with_the_corpus_even_on_one_line(
     tmp_path, bytewise, monkeypatch, unit
 ):
-    monkeypatch.setattr(token_file, "BLOCK", 1000)
+    monkeypatch.setattr(text_files, "BLOCK", 1000)
+    monkeypatch.setattr(formats, "_HEAD_CHARACTERS", 1000)
     peaks = []
     for repeats in (500, 1000, 10_000):
         write(path := tmp_path / f"{repeats}.txt", unit * repeats)
         tracemalloc.start()
-        token_file.tokenise([path], "file", bytewise)
+        token_file.tokenise(text_files.TextFiles(path), bytewise)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.3 * peaks[1]
