@@ -77,7 +77,7 @@ def analysis_share(options: Namespace) -> Result:
     with (
         timed("prepare", lambda *_: "set-up"),
         timed("_analyse", lambda *_: "steps"),
-        timed("_measure", lambda analysis, trainer, name, step: name),
+        timed("measure", lambda analysis, trainer, name, step: name),
     ):
         whole = _timed_fit(options.run_dir / "hierarchy", "--config=hierarchy")
     share = (spent["set-up"] + spent.pop("steps")) / whole

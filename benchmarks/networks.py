@@ -21,7 +21,7 @@ from emergence.datamodules import Documents, Stream
 from emergence.lightning_modules import Transformer
 from emergence.lightning_modules.adapters.huggingface.export import export
 from emergence.lightning_modules.sites import Trace
-from emergence.training.heap import keep_freed_memory
+from emergence.training.process import keep_freed_memory
 from timing import TURNS, Result, lowest, race, seconds
 
 STREAM, BATCH = Stream(Documents(context=128)), 16

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.strategies import DeepSpeedStrategy
@@ -88,6 +89,12 @@ class Analysis(Callback):
         self._measurements: dict[str, Measurement] = {}
         self._prepared_for: tuple[int, int] | None = None
         self._tokens_per_step = 0
+        self._has_snapshot = True
+
+    @property
+    def measured_names(self) -> list[str]:
+        """The metrics that are measured during training."""
+        return list(self._measurements)
 
     def onsets(self) -> "pd.DataFrame":
         """Each mechanism's onset so far: the columns `mechanism`, `step` and `status`."""
@@ -109,25 +116,27 @@ class Analysis(Callback):
         )
         return self.curves
 
-    def prepare(self, stream: Stream, network: Model) -> None:
+    def prepare(self, stream: Stream, network: Model, device: torch.device | None = None) -> None:
         """Check the metrics and build their inputs. `setup` calls this if nobody has yet.
 
         Args:
             stream: The data.
             network: The model, before any strategy has wrapped or sharded it.
+            device: Where the metrics will be measured, and so where their nulls are computed.
         """
         if self._prepared_for == (id(stream), id(network)):
             return
         live = live_metrics(self.metrics, self.schedule)
         self._stream, self._network = stream, network
-        self._replica = replicate(network) if live else network
+        self._replica = replicate(network).to(device) if live else network
         self._measurements = prepare_metrics(live, stream, self._replica)
         self.rules = onset_rules(self._measurements)
         self._prepared_for = id(stream), id(network)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if stage in ("fit", "validate"):
-            self.prepare(find_data(trainer, self.data), find_network(trainer, module, self.model))
+            data, network = find_data(trainer, self.data), find_network(trainer, module, self.model)
+            self.prepare(data, network, trainer.strategy.root_device)
             self.ranks.connect()
 
     @property
@@ -194,7 +203,7 @@ class Analysis(Callback):
         if trainer.state.fn == "validate":
             self._load(trainer, full_weights(trainer.strategy, self._network))
             for name in self._measurements:
-                module.log_dict(self._measure(trainer, name, None), sync_dist=True)
+                module.log_dict(self.measure(trainer, name, None), sync_dist=True)
         elif not trainer.sanity_checking:
             self._refresh_monitors(trainer)
 
@@ -204,7 +213,9 @@ class Analysis(Callback):
         late = outcome.out_of_time or any((each.time_remaining() or 0) < 0 for each in timers)
         (outcome.out_of_time,) = self.ranks.any(late)
         if not (outcome.interrupted or outcome.out_of_time or outcome.finished):
-            self._evaluate(trainer, self._measurements)
+            self.evaluate(trainer, self._measurements)
+        elif outcome.finished and not self._has_snapshot:
+            self.evaluate(trainer, [])
         ended_early = outcome.diverged or outcome.out_of_time
         self._close_folder(outcome.status if ended_early else "finished")
 
@@ -222,11 +233,11 @@ class Analysis(Callback):
         due = [
             n for n in self._measurements if is_due(step, self._last, self.metrics[n].stride, since)
         ]
-        self._evaluate(trainer, due)
+        self.evaluate(trainer, due, is_due(step, self._last, self.schedule.snapshots, since))
         self.outcome.finished = step == self._last and not self.outcome.interrupted
         return due
 
-    def _evaluate(self, trainer: Trainer, names: Iterable[str]) -> None:
+    def evaluate(self, trainer: Trainer, names: Iterable[str], snapshot: bool = True) -> None:
         """Take this step's snapshot, and record those of the metrics that are not recorded yet."""
         step, weights = trainer.global_step, full_weights(trainer.strategy, self._network)
         self.evaluated_step = step
@@ -237,11 +248,12 @@ class Analysis(Callback):
         if self.outcome.diverged:
             # Such a model has no scores. A monitor is told, so that it can stop the trainer.
             return show_to_monitors(trainer, dict.fromkeys(self.curves, math.nan))
-        if self.recording:
+        self._has_snapshot = snapshot
+        if self.recording and snapshot:
             save_snapshot(self.recording.folder.snapshot(step), self._network, weights)
         for name in names:
             if self._recorded_at.get(name) != step and not self.outcome.interrupted:
-                log_values(trainer, step, self._measure(trainer, name, step))
+                log_values(trainer, step, self.measure(trainer, name, step))
                 self._measured_at[name] = self._recorded_at[name] = step
         self.ranks.wait()
 
@@ -254,7 +266,7 @@ class Analysis(Callback):
                 self._replica.interventions = load_interventions(folder.snapshot(step))
                 for name in names:
                     if not self.outcome.interrupted:
-                        self._measure(trainer, name, step)
+                        self.measure(trainer, name, step)
         if self.recording and not self.outcome.interrupted:
             self.recording.write_off_lost()
 
@@ -270,7 +282,7 @@ class Analysis(Callback):
         self._replica.to(trainer.strategy.root_device).load_state_dict(weights)
         self._replica.interventions = self._network.interventions
 
-    def _measure(self, trainer: Trainer, name: str, step: int | None) -> dict[str, float]:
+    def measure(self, trainer: Trainer, name: str, step: int | None) -> dict[str, float]:
         """Measure the replica, and record the result at `step` unless that is None.
 
         A signal ends this early, with no values. The checkpoint has already been saved, and a
@@ -303,7 +315,7 @@ class Analysis(Callback):
         if stale and not self.outcome.interrupted:
             self._load(trainer, full_weights(trainer.strategy, self._network))
             for name in stale:
-                show_to_monitors(trainer, self._measure(trainer, name, None))
+                show_to_monitors(trainer, self.measure(trainer, name, None))
                 self._measured_at[name] = step
 
     def _open_folder(self, trainer: Trainer, run_dir: str | Path) -> None:

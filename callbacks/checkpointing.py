@@ -68,7 +68,7 @@ class Checkpointing(Callback):
         ending = outcome.signal is not None or outcome.out_of_time
         regular = step in self.at or (self.every is not None and step % self.every == 0)
         if ending or overdue or regular or self.analysis.schedule.is_due(step, trainer.max_steps):
-            self._save(trainer, module)
+            self.save(trainer, module)
         elif step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
             (outcome.diverged,) = ranks.any(self._losses.isnan())
         trainer.should_stop |= ending or outcome.diverged
@@ -76,9 +76,10 @@ class Checkpointing(Callback):
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         """Save if another callback has ended training."""
         if trainer.global_step > self.saved_step and not self.analysis.outcome.diverged:
-            self._save(trainer, module)
+            self.save(trainer, module)
 
-    def _save(self, trainer: Trainer, module: LightningModule) -> None:
+    def save(self, trainer: Trainer, module: LightningModule) -> None:
+        """Save this step's checkpoint, unless the run has diverged. Every rank must call this."""
         outcome, ranks, step = self.analysis.outcome, self.analysis.ranks, trainer.global_step
         finite = all(shard.isfinite().all() for shard in local_shards(module))
         (outcome.diverged,) = ranks.any(self._losses.isnan() or not finite)

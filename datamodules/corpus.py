@@ -31,6 +31,17 @@ VALIDATION_WINDOWS = 256
 """A validation loop reads this many windows, rounded up to whole global batches."""
 
 
+GPU_WORKERS = 2
+
+
+def _on_gpu(trainer: Trainer | None) -> bool:
+    return trainer is not None and trainer.strategy.root_device.type == "cuda"
+
+
+def _cores_to_spare() -> int:
+    return int(os.environ.get("SLURM_CPUS_PER_TASK") or len(os.sched_getaffinity(0))) - 1
+
+
 def global_seed() -> int | None:
     """The seed that Lightning's `seed_everything` has set, if it has been called."""
     seed = os.environ.get("PL_GLOBAL_SEED")
@@ -44,14 +55,15 @@ class Corpus(Stream, LightningDataModule):
     Args:
         batch_size: The number of windows in an optimiser step, over all ranks and accumulated
             batches.
-        workers: The number of loader processes for each rank; 0 samples in the training process.
+        workers: The number of loader processes for each rank. Null is 0 on a CPU, which samples in
+            the training process, and up to 2 on a GPU, which would otherwise wait for the sampler.
 
     Attributes:
         later_streams: The training data from each step on at which `Changes` alters it.
     """
 
     batch_size: int = 32
-    workers: int = 0
+    workers: int | None = None
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
@@ -109,7 +121,10 @@ class Corpus(Stream, LightningDataModule):
             self.check_trainer(self.trainer)
 
     def train_dataloader(self) -> DataLoader:
-        return _Loader(Steps(self, TRAIN), self.trainer, self.workers)
+        workers = self.workers
+        if workers is None:
+            workers = min(GPU_WORKERS, _cores_to_spare()) if _on_gpu(self.trainer) else 0
+        return _Loader(Steps(self, TRAIN), self.trainer, workers)
 
     def val_dataloader(self) -> DataLoader:
         steps = -(-VALIDATION_WINDOWS // self.batch_size)
@@ -151,7 +166,7 @@ class _Loader(DataLoader):
             batch_size=None,
             num_workers=workers,
             multiprocessing_context="fork" if workers else None,
-            pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
+            pin_memory=_on_gpu(trainer),
             generator=torch.Generator(),
             worker_init_fn=_leave_stopping_to_the_trainer,
         )
@@ -173,6 +188,7 @@ class _Loader(DataLoader):
         batch_size, parts = self._layout
         for step in super().__iter__():
             targets = (step["targets"] != IGNORED).sum()
+            targets = targets.pin_memory() if self.pin_memory else targets
             for part in zip(*(tensor.chunk(parts) for tensor in step.values()), strict=True):
                 require(
                     (corpus.batch_size, trainer.accumulate_grad_batches) == (batch_size, parts),

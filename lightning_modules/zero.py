@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from lightning import Trainer
@@ -52,6 +53,9 @@ class Zero(DeepSpeedStrategy):
             overlap_comm=not on_cpu,
             logging_batch_size_per_gpu=1,
         )
+        # As DDP does. DeepSpeed's default is to accumulate in the model's own 16 bits.
+        assert self.config is not None
+        self.config["data_types"] = {"grad_accum_dtype": "fp32"}
 
     def setup_environment(self) -> None:
         # Skip DeepSpeedStrategy's version, which only adds a check that refuses the CPU.
@@ -71,9 +75,13 @@ class Zero(DeepSpeedStrategy):
 
         # Lightning passes the device's index, and the CPU has none.
         place = Namespace(device_rank=self.local_rank if self.on_cpu else self.root_device.index)
-        engine, wrapped, _, _ = deepspeed.initialize(
-            place, model, optimizer, config=self.config, dist_init_required=False
-        )
+        # For float32 gradients at stage 1, DeepSpeed would switch to another optimiser, which
+        # cannot read the checkpoints of the usual one.
+        engine_class, usual = deepspeed.DeepSpeedEngine, "zero_optimization"
+        with patch.object(engine_class, "_do_optimizer_sanity_check", return_value=usual):
+            engine, wrapped, _, _ = deepspeed.initialize(
+                place, model, optimizer, config=self.config, dist_init_required=False
+            )
         return engine, wrapped
 
     def backward(

@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
 # ZeRO-2 on two nodes of four GPUs; a later --config strategy/zero3 changes the stage.
-# Submit it from the checkout:
 # sbatch slurm/deepspeed.sh --config paper/hierarchy
 #SBATCH --job-name=emergence
 #SBATCH --nodes=2
@@ -16,4 +15,12 @@
 
 # Load modules or activate an environment here.
 
-exec bash "$SLURM_SUBMIT_DIR/slurm/train.sh" --config strategy/zero2 "$@"
+# Inside a job $0 is a copy in the spool folder, so SLURM is asked where this script was.
+submitted=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p')
+train=$(dirname "${submitted%%.sh*}")/train.sh
+[[ -f $train ]] || train=$SLURM_SUBMIT_DIR/slurm/train.sh
+if [[ ! -f $train ]]; then
+    echo "error: train.sh is not beside this script; submit it from the checkout" >&2
+    exit 1
+fi
+exec bash "$train" --config strategy/zero2 "$@"

@@ -17,8 +17,10 @@ fail() {
     exit 1
 }
 
-# Inside a batch job $0 is a copy in the spool folder, so it says nothing of where the checkout is.
-for venv in "${SLURM_SUBMIT_DIR:-.}/.venv" "$(dirname "$0")/../.venv"; do
+# Inside a job $0 is a copy in the spool folder, so SLURM is asked where this script was.
+submitted=$0
+[[ -z ${SLURM_JOB_ID:-} ]] || submitted=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p')
+for venv in "${SLURM_SUBMIT_DIR:-.}/.venv" "$(dirname "$0")/../.venv" "$(dirname "${submitted%%.sh*}")/../.venv"; do
     command -v emergence >/dev/null || PATH="$PATH:$venv/bin"
 done
 emergence=$(command -v emergence) ||

@@ -17,8 +17,10 @@ fail() {
     exit 1
 }
 
-# Inside a batch job $0 is a copy in the spool folder, so it says nothing of where the checkout is.
-for venv in "${SLURM_SUBMIT_DIR:-.}/.venv" "$(dirname "$0")/../.venv"; do
+# Inside a job $0 is a copy in the spool folder, so SLURM is asked where this script was.
+submitted=$0
+[[ -z ${SLURM_JOB_ID:-} ]] || submitted=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=//p')
+for venv in "${SLURM_SUBMIT_DIR:-.}/.venv" "$(dirname "$0")/../.venv" "$(dirname "${submitted%%.sh*}")/../.venv"; do
     command -v emergence >/dev/null || PATH="$PATH:$venv/bin"
 done
 emergence=$(command -v emergence) ||
@@ -38,7 +40,7 @@ if [[ -z ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} ]]; then
 elif [[ $layout == *,* ]]; then
     fail "the nodes have $layout tasks, and must have equally many; use --ntasks-per-node"
 fi
-if ((gpus > 0 && gpus != tasks)); then
+if ((gpus > 0 && gpus != tasks)) && [[ ! " $* " =~ " --trainer.accelerator"[\ =]"cpu " ]]; then
     fail "each node has $gpus GPU(s) but $tasks task(s); add --ntasks-per-node=$gpus, or change --gpus-per-node"
 fi
 

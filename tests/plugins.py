@@ -5,12 +5,14 @@ import time
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from lightning import Callback
 
-from emergence.callbacks import Metric, Summary
+from emergence.callbacks import Metric, Summary, Validation
+from emergence.core import ranks
 from emergence.datamodules import Language, Windows
 from emergence.datamodules.examples import IGNORED
 from emergence.lightning_modules import Intervention
@@ -152,3 +154,37 @@ class Norm(Metric):
 
     def summarize(self, rows):
         return Summary({"score": self.version * float(rows["norm"])})
+
+
+@dataclass
+class SlowStart(Validation):
+    """Takes minutes to prepare, and creates a file once it has begun."""
+
+    marker: str = ""
+
+    def prepare(self, stream, model):
+        Path(self.marker).touch()
+        time.sleep(200)
+
+
+class CountsReads(Callback):
+    """Counts the values that are read from tensors between two steps, where a GPU would wait."""
+
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step == 3:
+            self.spy = patch.object(
+                torch.Tensor, "item", autospec=True, side_effect=torch.Tensor.item
+            )
+            self.reads = self.spy.start()
+        if trainer.global_step == 8:
+            self.spy.stop()
+            print(f"values read: {self.reads.call_count}", flush=True)
+
+
+class NeverConnects(Callback):
+    """Rank 1 does not answer when the ranks make their Gloo group."""
+
+    def __init__(self):
+        ranks.CONNECTING_PATIENCE = timedelta(seconds=1)
+        if os.environ["RANK"] == "1":
+            ranks._check_gloo_connects = lambda: (time.sleep(6), os._exit(0))

@@ -57,7 +57,8 @@ def _rank(arguments, environment, log):
 class Job:
     """`emergence fit` or `fork` in processes of its own, started as torchrun would start them."""
 
-    def __init__(self, folder, *arguments, ranks=1, base=TINY, command="fit"):
+    def __init__(self, folder, *arguments, ranks=1, base=TINY, command="fit", environment=None):
+        given = environment or {}
         self.folder, self.log = RunFolder(folder), Path(f"{folder}.log")
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
@@ -68,7 +69,7 @@ class Job:
             environment |= {"TORCHELASTIC_RUN_ID": "test", "GLOO_SOCKET_IFNAME": "lo"}
             environment |= dict.fromkeys(("RANK", "LOCAL_RANK"), rank)
             environment |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), ranks)
-            environment = {name: str(value) for name, value in environment.items()}
+            environment = {name: str(value) for name, value in (environment | given).items()}
             process = _SERVER.Process(target=_rank, args=(arguments, environment, self.log))
             process.start()
             self.processes.append(process)

@@ -12,6 +12,7 @@ from torch import Tensor
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.standard_errors import standard_errors
 from emergence.core import signals
+from emergence.core.gpus import true_float32
 from emergence.core.ranks import Ranks
 from emergence.core.waiting import announcing
 from emergence.datamodules.stream import Stream
@@ -24,13 +25,14 @@ from emergence.run.table import check_name
 
 @contextmanager
 def _isolated(model: Model, *purpose: int) -> Iterator[None]:
-    """Turn off gradients and autocast, and keep random numbers separate from training's."""
+    """Turn off gradients, autocast and TF32, and keep random numbers separate from training's."""
     device = model.device
     # Lightning validates in inference mode, in which a probe could not be fitted.
     with (
         torch.inference_mode(False),
         torch.no_grad(),
         torch.autocast(device.type, enabled=False),
+        true_float32(),
         seeded(sum(purpose), device),
     ):
         yield

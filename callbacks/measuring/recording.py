@@ -69,7 +69,7 @@ class Recording(ExitStack):
         step: int,
         **fields: Any,
     ) -> None:
-        """Begin a run whose record has these further fields, or resume its experiment at `step`."""
+        """Begin a run, or resume its experiment at `step`. Its record gets the further fields."""
         self.lock()
         self._stream, self.definitions = stream, definitions
         if not self.folder.exists():
@@ -77,7 +77,7 @@ class Recording(ExitStack):
         identity = check_same_experiment(self.folder, identity)
         measurements.check_names(self.folder, definitions)
         measurements.upgrade(self.folder)
-        self.folder.set_identity(identity, status="running", step=step)
+        self.folder.set_identity(identity, status="running", step=step, **fields)
 
     def inherit(
         self,

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.nulls import on_untrained
 from emergence.datamodules.languages.filtered_tree.language import FilteredTree
 from emergence.datamodules.stream import Stream
 from emergence.errors import UserError, require_at_least
@@ -111,11 +112,13 @@ class AncestorProbe(Metric):
                     np.mean(guess == truth[..., index])
                 )
 
-        untrained_model = model.untrained()
-        probes = self.fit(untrained_model)
-        parts = self._chunks(inputs, untrained_model)
-        hits = [_hits(untrained_model, part, probes) for part in parts]
-        return inputs | {"untrained": torch.cat(hits).cpu()}
+        def untrained_hits(untrained: Model) -> dict[str, np.ndarray]:
+            probes = self.fit(untrained)
+            hits = [_hits(untrained, part, probes) for part in self._chunks(inputs, untrained)]
+            return {"untrained": torch.cat(hits).cpu().numpy()}
+
+        hits = on_untrained(self, stream, model, untrained_hits)["untrained"]
+        return inputs | {"untrained": torch.as_tensor(hits)}
 
     def _examples(
         self, stream: Stream, tree: FilteredTree, split: str, count: int
@@ -150,7 +153,9 @@ class AncestorProbe(Metric):
             for batch in torch.randint(len(vectors), (self.steps, BATCH)):
                 truth = ancestors[batch, None].expand(-1, model.layers, -1)
                 optimizer.zero_grad()
-                functional.cross_entropy(probes(vectors[batch]), truth).backward()
+                # CUDA has no deterministic loss for logits of more than two axes.
+                logits = probes(vectors[batch]).movedim(1, -1).flatten(0, -2)
+                functional.cross_entropy(logits, truth.ravel()).backward()
                 optimizer.step()
                 schedule.step()
         return probes.requires_grad_(False)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Chunk, Metric, Rows, Summary
+from emergence.callbacks.measuring.nulls import on_untrained
 from emergence.callbacks.measuring.prompts import Prompts, read_out, scored_windows
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
@@ -146,13 +147,16 @@ class Hydra(Metric):
             donated = stream.examples("validation", order + (1 + donor) * self.prompts)
             inputs[f"donor{donor}"] = Inputs.from_examples(donated)
         self._followed = _followed_layers(model)
-        untrained, chunks = model.untrained(), []
-        for rows in torch.arange(self.prompts).split(self.chunk):
-            chunk = {name: values[rows].to(model.device) for name, values in inputs.items()}
-            chunks.append(self.measure(untrained, chunk))
-        self._untrained = {
-            name: torch.cat([chunk[name].cpu() for chunk in chunks]) for name in chunks[0]
-        }
+
+        def untrained_rows(untrained: Model) -> dict[str, np.ndarray]:
+            chunks = []
+            for rows in torch.arange(self.prompts).split(self.chunk):
+                chunk = {name: values[rows].to(model.device) for name, values in inputs.items()}
+                chunks.append(self.measure(untrained, chunk))
+            return {name: torch.cat([c[name] for c in chunks]).cpu().numpy() for name in chunks[0]}
+
+        rows = on_untrained(self, stream, model, untrained_rows)
+        self._untrained = {name: torch.as_tensor(values) for name, values in rows.items()}
         self._untrained_slopes = self._slopes(self._untrained)
         return inputs
 

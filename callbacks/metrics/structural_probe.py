@@ -12,6 +12,7 @@ from torch import Tensor
 
 from emergence.callbacks.measuring.figures import lines
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.nulls import on_untrained
 from emergence.callbacks.measuring.standard_errors import REFITS
 from emergence.callbacks.measuring.syntax import distances
 from emergence.callbacks.measuring.syntax.probe import (
@@ -133,22 +134,31 @@ class StructuralProbe(Metric):
         size = MAX_FLOATS // floats
         self._groups = [self._layers[at : at + size] for at in range(0, len(self._layers), size)]
 
+    def _score_controls(self, untrained: Model) -> dict[str, np.ndarray]:
+        """Each control's scores on each test sentence, under the names `CONTROL/SCORE`."""
+        sentences = self._test_sentences
+        parts = [sentences[at : at + self.chunk] for at in range(0, len(sentences), self.chunk)]
+        read, maps = partial(layer_vectors, untrained, self._layers), self.fit(untrained)
+        controls = {"untrained": [self._score(part, _predict(read, maps, part)) for part in parts]}
+        for name, reader in control_readers(self._fit_sentences, untrained.device).items():
+            maps = self._fit(reader)
+            controls[name] = [self._score(part, _predict(reader, maps, part)) for part in parts]
+        controls["neighbours"] = [self._score(part, _linear_distances(part)) for part in parts]
+        return {
+            f"{name}/{score}": np.concatenate([part[score] for part in rows])
+            for name, rows in controls.items()
+            for score in rows[0]
+        }
+
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
         self._gold = {
             each: self._distances(each) for each in self._fit_sentences + self._test_sentences
         }
-        untrained, count = model.untrained(), len(self._test_sentences)
-        parts = [self._test_sentences[at : at + self.chunk] for at in range(0, count, self.chunk)]
-        read, maps = partial(layer_vectors, untrained, self._layers), self.fit(untrained)
-        controls = {"untrained": [self._score(part, _predict(read, maps, part)) for part in parts]}
-        for name, reader in control_readers(self._fit_sentences, model.device).items():
-            maps = self._fit(reader)
-            controls[name] = [self._score(part, _predict(reader, maps, part)) for part in parts]
-        controls["neighbours"] = [self._score(part, _linear_distances(part)) for part in parts]
-        self._controls = {
-            name: {key: np.concatenate([part[key] for part in rows]) for key in rows[0]}
-            for name, rows in controls.items()
-        }
+        count = len(self._test_sentences)
+        self._controls: dict[str, dict[str, np.ndarray]] = {}
+        for label, rows in on_untrained(self, stream, model, self._score_controls).items():
+            control, _, score = label.partition("/")
+            self._controls.setdefault(control, {})[score] = rows
         self._words = np.array([len(sentence) for sentence in self._test_sentences])
         levels = [
             each.get(self._headline) for each in self._control_means(np.arange(count), 0).values()

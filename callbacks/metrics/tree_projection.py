@@ -11,6 +11,7 @@ from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
+from emergence.callbacks.measuring.nulls import on_untrained
 from emergence.callbacks.measuring.syntax import brackets
 from emergence.callbacks.measuring.syntax.chart import reads_ahead, span_charts, views
 from emergence.callbacks.measuring.syntax.drawing import Drawn, draw_trees
@@ -116,12 +117,13 @@ class TreeProjection(Metric):
             self._shapes[index] = brackets.shared_brackets(brackets.baseline_trees(len(gold)), gold)
         indices = np.arange(len(self._sentences))
         self._drawn = np.argsort(abs(self._words - DRAWN_WORDS), kind="stable")[:DRAWN]
-        untrained = model.untrained()
-        parts = torch.as_tensor(indices).split(self.chunk)
-        chunks = [self.measure(untrained, {"index": part}) for part in parts]
-        self._untrained = {
-            name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]
-        }
+
+        def untrained_rows(untrained: Model) -> dict[str, np.ndarray]:
+            parts = torch.as_tensor(indices).split(self.chunk)
+            chunks = [self.measure(untrained, {"index": part}) for part in parts]
+            return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+        self._untrained = on_untrained(self, stream, model, untrained_rows)
         return {"index": indices}
 
     def measure(self, model: Model, inputs: Rows) -> Rows:

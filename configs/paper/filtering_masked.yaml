@@ -39,3 +39,4 @@ metrics:
   ancestors: AncestorProbe
 trainer:
   max_steps: 16384000
+  precision: 32-true

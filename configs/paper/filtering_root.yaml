@@ -38,3 +38,4 @@ metrics:
   attention: AttentionHeight
 trainer:
   max_steps: 819200
+  precision: 32-true

@@ -1,6 +1,5 @@
 # The published PCFG run of Rohweder et al. (arXiv 2603.06592), without their test-set filter.
-# 61 billion tokens, for many GPUs: add trainer.accumulate_grad_batches to fit the batch, and
-# trainer.precision (the paper used fp16). The ranks times the accumulation must divide the batch.
+# 61 billion tokens, for many GPUs. The paper used fp16.
 data:
   language:
     class_path: Documents
@@ -41,3 +40,4 @@ analysis:
 trainer:
   max_steps: 38600
   gradient_clip_val: 1
+  precision: bf16-mixed

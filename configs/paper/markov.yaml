@@ -36,3 +36,4 @@ analysis:
 trainer:
   max_steps: 2000
   gradient_clip_val: 1
+  precision: 32-true

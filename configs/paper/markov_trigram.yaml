@@ -40,3 +40,4 @@ analysis:
 trainer:
   max_steps: 2000
   gradient_clip_val: 1
+  precision: 32-true

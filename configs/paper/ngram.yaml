@@ -1,6 +1,5 @@
 # The published n-gram baseline of Rohweder et al. (arXiv 2603.06592).
-# 61 billion tokens, for many GPUs: add trainer.accumulate_grad_batches to fit the batch, and
-# trainer.precision (the paper used fp16). The ranks times the accumulation must divide the batch.
+# 61 billion tokens, for many GPUs. The paper used fp16.
 data:
   language: HashedNgrams
   batch_size: 3104
@@ -37,3 +36,4 @@ analysis:
 trainer:
   max_steps: 38600
   gradient_clip_val: 1
+  precision: bf16-mixed

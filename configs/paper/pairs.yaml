@@ -39,3 +39,4 @@ analysis:
 trainer:
   max_steps: 100000
   gradient_clip_val: 1.0
+  precision: 32-true

@@ -36,3 +36,4 @@ metrics:
   induction: Induction
 trainer:
   max_steps: 3906250
+  precision: 32-true

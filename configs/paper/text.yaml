@@ -30,3 +30,4 @@ metrics:
   induction: Induction
 trainer:
   max_steps: 976562
+  precision: bf16-mixed

@@ -68,7 +68,9 @@ def recognise(automaton: Automaton, readers: Readers, words: np.ndarray) -> tupl
         if used + len(advanced) > len(waiting):
             waiting = np.concatenate((waiting, waiting))
         wanted[nonterminals] = True
-        for slot in np.flatnonzero(wanted):
+        for slot in range(nonterminals + 1):
+            if not wanted[slot]:
+                continue
             symbol, blocks[position, slot] = slot if slot < nonterminals else word, used
             for edge in range(bounds[symbol], bounds[symbol + 1]):
                 for part in range(width):

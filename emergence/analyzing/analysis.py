@@ -12,6 +12,7 @@ from emergence.analyzing.subjects import PublishedRun, SavedRun, Subject, defaul
 from emergence.callbacks.measuring.recording import Recording
 from emergence.config.data import trust
 from emergence.core.disk import explaining_full_disk
+from emergence.core.gpus import usable_gpus
 from emergence.errors import UserError, require
 from emergence.lightning_modules.adapters.huggingface.revisions import Published
 from emergence.onsets import Mechanism, metric_of
@@ -110,8 +111,10 @@ def _backlogs(
 
 def choose_device(name: str | None) -> torch.device:
     """Return the named device. The default is a GPU if there is one, and otherwise the CPU."""
-    default = "cuda" if torch.cuda.is_available() else "cpu"
+    if name != "cpu":
+        gpus = usable_gpus("--device cpu")
+        name = name or ("cuda" if gpus else "cpu")
     try:
-        return torch.empty(0, device=name or default).device
+        return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
         raise UserError(f"--device {name}: {str(error).splitlines()[0]}") from None

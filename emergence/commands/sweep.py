@@ -29,7 +29,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("file", metavar="FILE", help="a sweep file, or a shipped one's name, such as reliability")
     add("--run_dir", metavar="DIR", help="where the runs are kept; by default, runs/NAME")
     only = parser.add_mutually_exclusive_group().add_argument
-    only("--dry_run", action="store_true", help="check and list the runs, and start none")
+    only("--dry_run", action="store_true", help="check the runs, and print their time and disk")
     only("--status", action="store_true", help="show each run's state, and each failure's log")
     only("--report", action="store_true", help="end by writing the report")
     add("--seeds", type=int, metavar="N", help="use seeds 0 to N - 1, and add none")

@@ -3,7 +3,7 @@
 from argparse import SUPPRESS
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from jsonargparse import Namespace
 from lightning import Trainer
@@ -98,6 +98,12 @@ class FitCLI(LightningCLI):
             metavar="{STEP: {SETTING: VALUE}}",
             help="Settings of data.language, data.control or model.optimizer.lr, from a step on.",
         )
+        parser.add_argument(
+            "--dry_run",  # `fit_arguments` reads it, so this is only for --help
+            action="store_true",
+            default=SUPPRESS,
+            help="Check the run, try a few steps, and print its time, memory and disk.",
+        )
         parser.add_argument("--parent", type=tuple[str, int] | None, help=SUPPRESS)
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -116,7 +122,13 @@ class FitCLI(LightningCLI):
         parser.add_class_arguments(Schedule, "analysis")
         add_settings_of(Checkpointing, "checkpoint", "analysis", "checkpoints", "seconds")
         add_settings_of(StopAfter, "stop", "analysis")
-        add_settings_of(Trainer, "trainer", *NOT_APPLICABLE)
+        add_settings_of(Trainer, "trainer", "accumulate_grad_batches", *NOT_APPLICABLE)
+        parser.add_argument(
+            "--trainer.accumulate_grad_batches",
+            type=int | Literal["auto"] | None,
+            help="The batches in a step. auto chooses the fewest that fit in memory; null is auto "
+            "on a GPU, and 1 on a CPU. A run that resumes keeps its own.",
+        )
         parser.set_defaults({"trainer.max_steps": 1000, "trainer.log_every_n_steps": 50})
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:

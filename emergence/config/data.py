@@ -40,7 +40,7 @@ def _parse(line: CommandLine) -> tuple[ArgumentParser, Any, dict[str, Any]]:
     parser.add_argument("--seed_everything", type=int, default=0)
     parser.add_class_arguments(Stream, "data")
     for name in LOADER_SETTINGS:  # A config for fit has these too.
-        parser.add_argument(f"--data.{name}", type=int)
+        parser.add_argument(f"--data.{name}", type=int | None)
     if any(name.startswith("metrics.") for name, _ in line.given):
         add_metrics(parser, line)
     parsed, config = parse(parser, line, {})

@@ -1,4 +1,4 @@
-"""Report a full disk in one sentence, whichever library was writing."""
+"""Refuse what a disk cannot hold, and report a full one in one sentence."""
 
 import errno
 import shutil
@@ -7,9 +7,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from emergence.errors import UserError
+from emergence.errors import UserError, require
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+
+def show_bytes(size: float) -> str:
+    """Format a size in the largest unit that it fills, from MB up."""
+    power = max(2, min(4, (len(str(int(size))) - 1) // 3))
+    return f"{size / 1000**power:,.1f} {'MGT'[power - 2]}B"
+
+
+def existing_parent(path: Path) -> Path:
+    """The path itself if it exists, or else the nearest folder above it that does."""
+    return next(each for each in (path, *path.absolute().parents) if each.exists())
+
+
+def require_room(folder: Path, size: float, what: str) -> None:
+    """Refuse to write more to a folder than its file system has free."""
+    free = shutil.disk_usage(existing_parent(folder)).free
+    require(
+        size <= free,
+        f"{what} would write at least {show_bytes(size)} to {folder}, which has {show_bytes(free)} "
+        "free; keep every tenth snapshot with --analysis.snapshots 10, or choose another --run_dir",
+    )
 
 
 def _full_disk_message(error: BaseException | None) -> str | None:

@@ -20,6 +20,8 @@ class SrunEnvironment(SLURMEnvironment):
 def disable_signal_handlers(trainer: Trainer) -> None:
     """Install no handlers. Lightning's SIGTERM one runs a collective mid-step and exits unsaved."""
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    # The flag that it would set is broadcast and read before each batch, which waits for the GPU.
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
 
 
 def reset_batch_counts(checkpoint: dict[str, Any]) -> None:

@@ -9,8 +9,10 @@ import torch
 from torch import distributed
 
 from emergence.core import signals
+from emergence.errors import UserError
 
 PATIENCE = timedelta(days=30)
+CONNECTING_PATIENCE = timedelta(minutes=2)
 
 
 class Ranks:
@@ -29,6 +31,7 @@ class Ranks:
         self.rank, self.count, self._group = 0, 1, None
         if distributed.is_initialized() and distributed.get_world_size() > 1:
             self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
+            _check_gloo_connects()
             self._group = distributed.new_group(backend="gloo", timeout=PATIENCE)
 
     def disconnect(self) -> None:
@@ -72,3 +75,18 @@ class Ranks:
         values = [None] * self.count if self.rank == 0 else None
         distributed.gather_object(value, values, dst=0, group=self._group)
         return values or []
+
+
+def _check_gloo_connects() -> None:
+    """Make a group that does time out, since a group's timeout also applies to connecting."""
+    try:
+        group = distributed.new_group(backend="gloo", timeout=CONNECTING_PATIENCE)
+        distributed.all_reduce(torch.zeros(1), group=group)
+    except RuntimeError as error:
+        # Gloo binds to the address of the host's name, which may not span the nodes as NCCL's does.
+        raise UserError(
+            f"the ranks cannot reach each other through Gloo ({str(error).splitlines()[0]}); "
+            "export GLOO_SOCKET_IFNAME=NAME, where NAME is the network interface that joins the "
+            "nodes, as listed by: ip -brief address"
+        ) from None
+    distributed.destroy_process_group(group)

@@ -31,6 +31,33 @@ def most_final(numbers: Collection[int]) -> signal.Signals | None:
     return next((number for number in reversed(STOPPING) if number in numbers), None)
 
 
+class Stopped(BaseException):
+    """A stopping signal has arrived while there was nothing to save."""
+
+
+@contextmanager
+def raising() -> Iterator[None]:
+    """Raise `Stopped` at any stopping signal, also for one that has been recorded before."""
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        _received.add(number)
+        raise Stopped
+
+    previous = {number: signal.signal(number, stop) for number in STOPPING}
+    try:
+        if _received:
+            raise Stopped
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def forget() -> None:
+    """Forget the signals received so far, once they have been acted on."""
+    _received.clear()
+
+
 @contextmanager
 def catching() -> Iterator[None]:
     """Record all the stopping signals, and restore their previous handlers on exit."""
@@ -38,6 +65,6 @@ def catching() -> Iterator[None]:
     try:
         yield
     finally:
-        _received.clear()
+        forget()
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -102,7 +102,8 @@ class Origin:
         """Say why the fork is refused, if its snapshot of this step is not the parent's."""
         expected = self.snapshots.get(str(step))
         path = fork.snapshot(step)
-        if expected is None or (path.exists() and expected == _weights_digest(path)):
+        # Either run may have thinned its snapshots.
+        if expected is None or not path.exists() or expected == _weights_digest(path):
             return None
         return (
             f"the replay of {self.path} has other weights at step {step:,} than that run had, as "

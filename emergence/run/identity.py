@@ -24,6 +24,7 @@ EXEMPT = (
     "checkpoint",
     "stop",
     "analysis.figures",
+    "analysis.snapshots",
     "data.workers",
     "model.compile",
     "trainer.accelerator",
@@ -55,6 +56,8 @@ def named_settings(value: Any, name: str = "") -> Iterator[tuple[str, Hashable]]
     """The settings of a resolved config that decide its result, under their dotted names."""
     if name in EXEMPT:
         return
+    if name == "trainer.precision" and str(value) in ("32", "32-true"):
+        value = None  # which Lightning takes to mean the same
     if name == "changes":
         yield from _change_settings(value or {})
         return

@@ -24,16 +24,18 @@ class Schedule:
         live: Measure during training. False saves the snapshots only, for `emergence analyze`,
             and keeps no second copy of the model on the device.
         figures: Draw the metrics' pictures for TensorBoard, which is much of a small run's time.
+        snapshots: Keep the weights of every this many evaluations, and of the first and last.
     """
 
     per_decade: int | None = None
     every: int | None = None
     live: bool = True
     figures: bool = True
+    snapshots: int = 1
 
     def __post_init__(self) -> None:
         require(0 <= (self.per_decade or 0) <= 1000, "analysis.per_decade must be from 0 to 1000")
-        require_at_least(1, every=self.every)
+        require_at_least(1, every=self.every, snapshots=self.snapshots)
 
     def check_length(self, last: int) -> None:
         """Refuse a schedule that is too dense for a run of this many steps."""
@@ -58,6 +60,10 @@ class Schedule:
         if step < 0:
             return -1
         return bisect_right(self._log_spaced, step) + (step // self.every if self.every else 0)
+
+    def count(self, last: int, stride: int = 1) -> int:
+        """How often a metric is measured in a run of this many steps, with its first and last."""
+        return 1 if last < 1 else self._place(last - 1) // stride + 2
 
     def is_due(self, step: int, last: int, stride: int = 1, since: int | None = None) -> bool:
         """Whether a metric is measured at a step.

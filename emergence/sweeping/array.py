@@ -24,6 +24,8 @@ INHERITED = {
     "Reservation": "--reservation",
     "TimeLimit": "--time",
     "CPUs/Task": "--cpus-per-task",
+    "CpusPerTres": "--cpus-per-gpu",
+    "MemPerTres": "--mem-per-gpu",
     "MinMemoryNode": "--mem",
     "MinMemoryCPU": "--mem-per-cpu",
     "Features": "--constraint",
@@ -34,6 +36,9 @@ INHERITED = {
     "TresPerTask": "--gpus",
 }
 """Fields of `scontrol show job`, and the `sbatch` options that request the same resources."""
+
+EXCLUSIVE = {"NO": ["--exclusive"], "USER": ["--exclusive=user"], "MCS": ["--exclusive=mcs"]}
+"""The same for the values of the field `OverSubscribe`."""
 
 
 def _slurm(*words: str) -> str:
@@ -52,7 +57,7 @@ def _describe(job: str) -> dict[str, str]:
 
 def same_resources(job: dict[str, str]) -> list[str]:
     """The `sbatch` options that request the same resources as this job has."""
-    options = []
+    options = {}
     for name, option in INHERITED.items():
         value = job.get(name, "")
         if name.startswith("Tres"):
@@ -61,9 +66,16 @@ def same_resources(job: dict[str, str]) -> list[str]:
             value = ",".join(kinds).replace("=", ":")
             if option == "--gpus":
                 value = re.sub(r"\bgpu:", "", value)
-        if value not in ("", "(null)", "0", "N/A"):
-            options.append(f"{option}={value}")
-    return options
+        elif name.endswith("PerTres"):
+            value = re.split("[:=]", value)[-1]
+        if value not in ("", "(null)", "N/A"):
+            options[option] = value
+    # sbatch refuses each of these pairs together. A job shows both, one of them at its default.
+    for per_gpu, other in (("--cpus-per-gpu", "--cpus-per-task"), ("--mem-per-gpu", "--mem")):
+        if per_gpu in options:
+            options.pop(other, None)
+    exclusive = EXCLUSIVE.get(job.get("OverSubscribe", ""), [])
+    return [f"{option}={value}" for option, value in options.items()] + exclusive
 
 
 def queued_tasks(manifest: Manifest) -> set[str]:

@@ -20,10 +20,17 @@ from emergence.training.run import prepare_run
 
 @dataclass(frozen=True)
 class Checked:
-    """A cell that has passed its checks: its entry for the manifest, and its identity."""
+    """A cell that has passed its checks: its entry for the manifest, and its identity.
+
+    Attributes:
+        ranks: The processes that it trains in.
+        disk: The bytes of weights that it has yet to write.
+    """
 
     entry: Entry
     identity: Identity
+    ranks: int
+    disk: float
 
 
 def check_cells(cells: list[Cell], folder: SweepFolder, slots: list[Slot]) -> dict[str, Checked]:
@@ -78,13 +85,15 @@ def _check(
             seeds = [n for n in existing if n.rpartition("seed=")[0] == name.rpartition("seed=")[0]]
             if seeds:
                 experiment = experiment.continuing(existing[name if name in seeds else seeds[0]])
+            experiment.accumulate_like(existing.values())
             identity = experiment.identity
             # The cell's own folder comes first, so that a stray copy of it is not chosen.
             candidates = sorted(existing, key=name.__ne__)
             name = next((each for each in candidates if existing[each].same_as(identity)), name)
-            prepare_run(experiment, folder.run(name))
+            run = prepare_run(experiment, folder.run(name))
     except (UserError, OSError) as error:
         return str(error)
     config, inputs = identity.config, list(input_paths(identity.config))
     end = {"trainer": {"max_steps": config["trainer"]["max_steps"]}, "stop": config["stop"]}
-    return Checked(Entry(name, cell.fingerprint, end, None, inputs, stamp(inputs)), identity)
+    entry = Entry(name, cell.fingerprint, end, None, inputs, stamp(inputs))
+    return Checked(entry, identity, experiment.allocation.ranks, run.disk if run else 0)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from emergence.core import signals
+from emergence.core.disk import require_room, show_bytes
 from emergence.sweeping.array import queued_tasks
 from emergence.sweeping.cells import Cell, Sweep
 from emergence.sweeping.folder import Entry, Manifest, State, SweepFolder
@@ -44,15 +45,22 @@ def launch(
     print(f"Checking {len(sweep.cells)} run(s).", flush=True)
     # Only from here on is torch needed.
     from emergence.sweeping.checking import check_cells
+    from emergence.sweeping.costing import total_cost
     from emergence.sweeping.running import run_cells
 
     slots = ready_slots(sharing)
     checked = check_cells(sweep.cells, folder, slots)
     if signals.received():
         return 0
+    disk = sum(each.disk for each in checked.values())
+    require_room(folder.path, disk, "the runs' snapshots and checkpoints")
     if dry_run:
         entries, found = _entries_and_states(sweep, checked, folder)
         print(status_table(found, entries, folder), "Every run has passed its checks.", sep="\n")
+        if left := [cell for cell in sweep.cells if found[cell.name] != "done"]:
+            print(total_cost(left, checked, folder, slots))
+        if sweep.further:
+            print(f"Its comparisons may add up to {len(sweep.further)} more run(s).")
         return 0
     with folder.editing() as manifest:
         entries, found = _entries_and_states(sweep, checked, folder)
@@ -63,7 +71,8 @@ def launch(
                 parent, step = cell.parent
                 config["parent"] = [str(folder.run(entries[parent].folder).path.resolve()), step]
             work.append((entries[cell.name].folder, config))
-        print(f"{tally(found)}. Starting {len(work)} in {folder.path}.", flush=True)
+        print(f"{tally(found)}. Starting {len(work)} in {folder.path}.")
+        print(f"The sweep has {show_bytes(disk)} of weights to write.", flush=True)
         tasks = submit(work, len(slots)) if submit and work else {}
         # A cell that has left the file keeps its entry only while it has a run or a task.
         kept = {n: e for n, e in manifest.cells.items() if e.task or folder.run(e.folder).exists()}

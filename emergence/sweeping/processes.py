@@ -45,7 +45,7 @@ class Sharing:
             require(
                 self.runs_per_gpu == self.gpus_per_run == 1,
                 "torch sees no GPU, so --runs_per_gpu and --gpus_per_run do not apply; "
-                "use --jobs, or ask SLURM for --gpus-per-node",
+                "use --jobs, or ask SLURM for --gpus-per-node and install with TORCH=cuda",
             )
             cores = int(os.environ.get("SLURM_CPUS_ON_NODE") or len(os.sched_getaffinity(0)))
             return [None] * (self.jobs or max(1, cores // self.threads))

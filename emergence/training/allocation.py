@@ -13,6 +13,7 @@ from lightning.pytorch.plugins.environments import (
 )
 from lightning.pytorch.strategies import DDPStrategy, Strategy
 
+from emergence.core.gpus import usable_gpus
 from emergence.core.lightning_internals import SrunEnvironment
 from emergence.errors import require
 from emergence.lightning_modules.zero import Zero
@@ -41,6 +42,14 @@ class Allocation:
         """The number of processes on all nodes."""
         return self.nodes * (self.devices if isinstance(self.devices, int) else len(self.devices))
 
+    @property
+    def device(self) -> torch.device:
+        """This process's device."""
+        if self.accelerator == "cpu":
+            return torch.device("cpu")
+        rank = self.environment.local_rank()
+        return torch.device("cuda", rank if isinstance(self.devices, int) else self.devices[rank])
+
     def strategy(self, weights: int) -> Strategy | str:
         """The strategy for a model with this many weights."""
         if self.zero_stage:
@@ -60,8 +69,9 @@ def allocate(trainer: dict[str, Any]) -> Allocation:
         f"trainer.strategy must be one of auto, ddp, {', '.join(ZERO_STAGES)}: "
         "only these are known to give the same result",
     )
-    accelerator, gpus = trainer["accelerator"], torch.cuda.device_count()
+    accelerator = trainer["accelerator"]
     require(accelerator in ("auto", "cpu", "gpu", "cuda"), "trainer.accelerator must be cpu or gpu")
+    gpus = 0 if accelerator == "cpu" else usable_gpus("--trainer.accelerator cpu")
     accelerator = "cpu" if accelerator == "cpu" or (accelerator == "auto" and not gpus) else "cuda"
     require(accelerator == "cpu" or gpus, "trainer.accelerator asks for a GPU, and torch sees none")
     automatic = devices in ("auto", -1, "-1")

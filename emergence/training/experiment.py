@@ -1,6 +1,6 @@
 """A run's settings and data, before it has a folder or a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from emergence.errors import require
 from emergence.run.folder import RunFolder
 from emergence.run.identity import Identity
 from emergence.run.resuming import inherited_settings
+from emergence.training.accumulation import SETTING
 from emergence.training.allocation import allocate
 
 
@@ -53,6 +54,23 @@ class Experiment:
         return Experiment(
             [*self._arguments, *as_arguments(inherited)], self._homes, self._on_top_of
         )
+
+    def accumulate_like(self, others: Iterable[Identity]) -> None:
+        """Unless an accumulation is given, take that of a run with the same sizes, if any has."""
+
+        def sizes(identity: Identity) -> dict[str, Any]:
+            own = ("model.network", "data.batch_size", "data.language.context")
+            return {
+                name: value for name, value in identity.settings.items() if name.startswith(own)
+            }
+
+        trainer = self.config["trainer"]
+        for other in others if not isinstance(trainer[SETTING], int) else ():
+            theirs = other.config["trainer"][SETTING]
+            divides = self.data.batch_size % (self.allocation.ranks * theirs) == 0
+            if divides and sizes(other) == sizes(self.identity):
+                trainer[SETTING] = theirs
+                return
 
     def check_same_grammar(self, source: RunFolder) -> None:
         """Refuse weights trained on another random grammar, unless a language seed was given."""

@@ -3,24 +3,29 @@
 import os
 import signal
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from emergence.callbacks.measuring.recording import Recording
 from emergence.config.arguments import as_arguments
 from emergence.core import signals
-from emergence.core.disk import explaining_full_disk
+from emergence.core.disk import explaining_full_disk, show_bytes
 from emergence.errors import DamagedError, UserError
 from emergence.run.folder import RunFolder
+from emergence.run.naming import default_folder
 from emergence.run.onset_table import onset_table
 from emergence.run.outcome import Outcome
+from emergence.run.resuming import MAX_IDLE_STARTS
 from emergence.training.experiment import Experiment
 from emergence.training.process import is_first_process, keep_freed_memory, quiet_lightning
+from emergence.training.rehearsal import rehearse
 from emergence.training.run import PreparedRun, prepare_run
+
+DRY_RUN = "--dry_run"
 
 CHOSEN_FOLDER = "EMERGENCE_RANK_RUN_DIR"
 """Tells the ranks that Lightning starts on this machine which default folder was chosen."""
@@ -65,26 +70,35 @@ def interrupting_the_caller() -> Iterator[None]:
 
 def fit_arguments(arguments: list[str], on_top_of: dict[str, Any] | None = None) -> Path:
     """Run a command line of `emergence fit`. Nothing is written until all has been checked."""
-    first = is_first_process()
-    with quiet_lightning():
-        experiment = Experiment(arguments, on_top_of=on_top_of)
-        folder = RunFolder(experiment.run_dir or _default_folder(experiment.name, first))
+    first, dry_run = is_first_process(), DRY_RUN in arguments
+    with quiet_lightning(), _stopping_unsaved():
+        with signals.raising():
+            experiment = Experiment(
+                [each for each in arguments if each != DRY_RUN], on_top_of=on_top_of
+            )
+        folder = RunFolder(experiment.run_dir or _default_folder(experiment, first))
         os.environ[CHOSEN_FOLDER] = str(folder.path)
         remedy = f"make room, and run the command again with --run_dir {folder.path} to resume"
         with explaining_full_disk(folder.path, remedy), Recording(folder) as recording:
-            if first and folder.exists():
+            if first and folder.exists() and not dry_run:
                 recording.lock()
-            if folder.exists():
-                experiment = experiment.continuing(folder.identity())
-            run = prepare_run(experiment, folder)
+            with signals.raising():
+                if folder.exists():
+                    experiment = experiment.continuing(folder.identity())
+                run = prepare_run(experiment, folder)
             if run is None:
                 if first:
                     print(f"{folder.path} is already finished.", onset_table(folder), sep="\n")
                 return folder.path
+            keep_freed_memory()
+            if dry_run:
+                cost = rehearse(run, first, psutil.Process().create_time())
+                if first:
+                    print(f"Every check has passed. {folder.path} would need:", cost, sep="\n")
+                return folder.path
             if first:
                 run.claim(recording)
                 _print_start(run)
-            keep_freed_memory()
             with signals.catching():
                 outcome = run.train()
             if first:
@@ -92,14 +106,30 @@ def fit_arguments(arguments: list[str], on_top_of: dict[str, Any] | None = None)
     return folder.path
 
 
-def _default_folder(config: str, first: bool) -> Path:
+@contextmanager
+def _stopping_unsaved() -> Iterator[None]:
+    """Exit at a signal that comes before training, and have the job requeued if time ran out."""
+    try:
+        yield
+    except signals.Stopped:
+        received = signals.received() or signal.SIGTERM
+        signals.forget()
+        print("Stopped before training began.", flush=True)
+        restarts = int(os.environ.get("SLURM_RESTART_COUNT", 0))
+        if (
+            received == signal.SIGUSR1
+            and REQUEUE_MARKER in os.environ
+            and restarts < MAX_IDLE_STARTS
+        ):
+            Path(os.environ[REQUEUE_MARKER]).touch()
+        sys.exit(128 + received)
+
+
+def _default_folder(experiment: Experiment, first: bool) -> Path:
     if not first and CHOSEN_FOLDER in os.environ:
         return Path(os.environ[CHOSEN_FOLDER])
-    if job := os.environ.get("SLURM_JOB_ID"):
-        return Path("runs", f"{config}-{job}")
-    name = f"{config}-{time.strftime('%Y%m%d-%H%M%S')}"
-    paths = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in count(1))
-    return next(path for path in paths if not path.exists())
+    launched_together = experiment.allocation.environment.creates_processes_externally
+    return default_folder(experiment.name, experiment.identity, launched_together)
 
 
 def _print_start(run: PreparedRun) -> None:
@@ -111,7 +141,13 @@ def _print_start(run: PreparedRun) -> None:
         )
     print(
         f"{'Resuming' if run.step else 'Starting'} {run.folder.path} at step {run.step:,}: "
-        f"{run.weights:,} weights, {run.allocation.ranks} rank(s) on {run.allocation.accelerator}",
+        f"{run.weights:,} weights, {run.allocation.ranks} rank(s) on {run.allocation.accelerator}"
+        + (
+            f", {parts} accumulated batches"
+            if (parts := run.trainer.accumulate_grad_batches) > 1
+            else ""
+        )
+        + f", {show_bytes(run.disk)} of weights to write",
         flush=True,
     )
 

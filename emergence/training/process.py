@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
 EXPECTED_WARNINGS = (
@@ -24,6 +25,13 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 def srun_tasks() -> int:
     """The number of tasks of the `srun` that started this process, or 1 without `srun`."""
+    # In the shell of `srun -n4 --pty bash`, the variables say four tasks, but a command runs once.
+    # The tasks of a further `srun` inherit the port, but have no terminal.
+    in_shell = "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(
+        os.getpid()
+    )
+    if in_shell and psutil.Process().terminal():
+        return 1
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 

@@ -18,7 +18,9 @@ from emergence.callbacks.progress import Progress
 from emergence.callbacks.replay_check import ReplayCheck
 from emergence.callbacks.stop_after import StopAfter
 from emergence.callbacks.throughput import Throughput
+from emergence.core.disk import require_room
 from emergence.core.lightning_internals import disable_signal_handlers
+from emergence.core.monitoring import callbacks_of
 from emergence.errors import UserError, require
 from emergence.lightning_modules.interventions.checking import check_starts
 from emergence.lightning_modules.language_model import LanguageModel
@@ -27,9 +29,18 @@ from emergence.run import resuming
 from emergence.run.checkpoints import Checkpoint
 from emergence.run.folder import RunFolder
 from emergence.run.forking import Origin
+from emergence.run.naming import slurm_launch
 from emergence.run.outcome import Outcome
+from emergence.training.accumulation import SETTING, choose_accumulation
 from emergence.training.experiment import Experiment
-from emergence.training.sizes import check_memory, sketch
+from emergence.training.sizes import (
+    check_batch_fits,
+    check_weights_fit,
+    device_memory,
+    disk_bytes,
+    sketch,
+    state_bytes,
+)
 
 
 def prepare_run(experiment: Experiment, folder: RunFolder) -> "PreparedRun | None":
@@ -86,6 +97,7 @@ class PreparedRun:
         origin: Where it is forked from, if it is.
         step: The step that training starts from.
         weights: The number of weights in the model.
+        disk: The bytes of the snapshots and checkpoints that it has yet to write.
     """
 
     def __init__(
@@ -99,10 +111,18 @@ class PreparedRun:
         built, self.data = experiment.built, experiment.data
         self.folder, self.checkpoint, self.allocation = folder, checkpoint, experiment.allocation
         self.step = checkpoint.step if checkpoint else 0
-        options = dict(vars(built.trainer))
-        self.data.check_split(self.allocation.ranks, options["accumulate_grad_batches"])
-        built.analysis.check_length(options["max_steps"])
+        config, options = experiment.config, dict(vars(built.trainer))
+        self.last_step: int = options["max_steps"]
+        self.data.check_split(self.allocation.ranks, 1)
+        built.analysis.check_length(self.last_step)
         self.module = self._make_module(experiment)
+        network = self.module.network
+        # The config records the number, since the dropout masks depend on it.
+        options[SETTING] = config["trainer"][SETTING] = self._accumulation(config)
+        self.data.check_split(self.allocation.ranks, options[SETTING])
+        check_batch_fits(network, self.data, self.allocation, config)
+        self.disk = disk_bytes(network, config, self.step)
+        require_room(folder.path, self.disk, "this run's snapshots and checkpoints")
         self.weights = sum(weight.numel() for weight in self.module.parameters())
         check_starts(self.module.interventions, options["max_steps"])
         Changes(experiment.config.get("changes", {})).prepare(
@@ -111,7 +131,7 @@ class PreparedRun:
         self.identity = with_first_windows(experiment.identity, self.data)
         self.analysis = Analysis(built.metrics, schedule=built.analysis)
         self.analysis.last_step = options["max_steps"]
-        self.analysis.prepare(self.data, self.module.network)
+        self.analysis.prepare(self.data, network, self.allocation.device)
         self.module.check_objective(self.data.objective)
         try:
             self.module.configure_optimizers()
@@ -125,11 +145,34 @@ class PreparedRun:
         if self.checkpoint:
             settings["init_from"] = None
         if (network := sketch(settings["network"], shape)) is not None:
-            check_memory(network, self.data, self.allocation, experiment.config)
+            check_weights_fit(network, self.allocation, experiment.config)
         module = LanguageModel(shape, **settings, interventions=experiment.built.interventions)
         if settings["init_from"] is not None:
             experiment.check_same_grammar(RunFolder(settings["init_from"]))
         return module
+
+    def _accumulation(self, config: dict[str, Any]) -> int:
+        """The accumulation that was given, or the run's own so far, or one that fits."""
+        asked, allocation, network = (
+            config["trainer"][SETTING],
+            self.allocation,
+            self.module.network,
+        )
+        if isinstance(asked, int):
+            return asked
+        if self.folder.exists() and self.checkpoint and self.checkpoint.ranks == allocation.ranks:
+            return self.folder.config()["trainer"][SETTING]
+        if asked is None and allocation.accelerator == "cpu":
+            return 1
+        memory, state = device_memory(allocation), state_bytes(network, allocation, config)
+        return choose_accumulation(network, self.data, allocation.ranks, memory, state)
+
+    def redirect(self, folder: RunFolder) -> None:
+        """Train from the start in another folder, as a dry run does."""
+        self.folder, self.checkpoint, self.origin, self.step = folder, None, None, 0
+        self.checkpointing.checkpoints = folder.checkpoints
+        callbacks = callbacks_of(self.trainer)
+        callbacks[:] = [each for each in callbacks if not isinstance(each, Progress | ReplayCheck)]
 
     def _make_callbacks(self, built: Any, options: dict[str, Any]) -> list[Callback]:
         analysis = self.analysis
@@ -188,7 +231,7 @@ class PreparedRun:
                 self.checkpoint = recording.inherit(
                     self.origin.parent, self.checkpoint, tokens, rules
                 )
-        recording.claim(self.identity, self.data, definitions, self.step)
+        recording.claim(self.identity, self.data, definitions, self.step, launch=slurm_launch())
         resuming.count_start(self.folder, self.step)
         self.analysis.recording = recording
 

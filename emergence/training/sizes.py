@@ -1,4 +1,4 @@
-"""Refuse a model or a batch that cannot fit in memory, before the model is built."""
+"""Work out the memory and the disk that a run needs, and refuse what cannot fit in memory."""
 
 from collections.abc import Callable, Mapping
 from itertools import count
@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from emergence.core.gpus import gpu_memory
 from emergence.core.memory import host_memory, require_memory
 from emergence.datamodules.corpus import Corpus
 from emergence.datamodules.examples import Shape
 from emergence.errors import require
 from emergence.lightning_modules.model import Model, seeded
+from emergence.run.schedule import Schedule
 from emergence.training.allocation import Allocation
 
 MAX_TENSORS = 10_000
@@ -45,45 +47,72 @@ def sketch(network: Callable[[Shape], Model], shape: Shape) -> Model | None:
         return None
 
 
-def check_memory(
-    network: Model, data: Corpus, allocation: Allocation, settings: Mapping[str, Any]
-) -> None:
-    """Refuse a run whose weights or activations exceed the memory of a rank's device.
+def device_memory(allocation: Allocation) -> int:
+    """The bytes of a rank's device."""
+    if allocation.accelerator == "cpu":
+        return host_memory() // (allocation.ranks // allocation.nodes)
+    return gpu_memory()
 
-    Args:
-        network: The model, or a sketch of it.
-        data: The corpus.
-        allocation: The processes.
-        settings: The run's resolved config.
-    """
-    trainer, trained = settings["trainer"], not settings["model"]["freeze"]
-    moments = 2 if "Adam" in str(settings["model"]["optimizer"]) else 0
-    on_cpu, stage, ranks = allocation.accelerator == "cpu", allocation.zero_stage, allocation.ranks
-    weights = sum(weight.numel() for weight in network.parameters())
-    # Each pair is the bytes per weight, and the ZeRO stage from which they are sharded. The pairs
-    # are for the weight itself, its gradient and the optimiser's state.
-    parts = [(4, 3), (4, 2), (4 * moments, 1)] if trained else [(4, 3)]
-    state = weights * sum(size / ranks if stage >= first else size for size, first in parts)
-    if settings.get("metrics") and settings["analysis"]["live"]:
-        state += 4 * weights  # the copy that is measured
-    # Rank 0 writes a snapshot from two more copies of the weights, on the host.
-    local_ranks = ranks // allocation.nodes
-    on_host = 8 * weights + (local_ranks * state if on_cpu else 0)
-    what, remedy = f"a model of {weights:,} weights", "lower model.network.width or .layers"
-    require_memory(on_host, what, remedy)
-    available = host_memory() // local_ranks if on_cpu else _gpu_memory()
-    require_memory(state, what, remedy, available)
-    windows = data.batch_size // (ranks * trainer["accumulate_grad_batches"])
-    kept = network.activations_per_token(on_cpu) if trained else network.width
-    require_memory(
-        state
-        + windows * data.language.context * kept * (2 if "16" in str(trainer["precision"]) else 4),
-        f"a batch of {windows:,} windows of {data.language.context:,} tokens",
-        "raise trainer.accumulate_grad_batches, or lower data.batch_size or the context",
-        available,
+
+def _weights(network: Model) -> int:
+    return sum(weight.numel() for weight in network.parameters())
+
+
+def _moments(settings: Mapping[str, Any]) -> int:
+    """How many numbers the optimiser keeps for each weight, at least."""
+    return (
+        2
+        if "Adam" in str(settings["model"]["optimizer"]) and not settings["model"]["freeze"]
+        else 0
     )
 
 
-def _gpu_memory() -> int:
-    devices = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-    return max(device.total_memory for device in devices)
+def state_bytes(network: Model, allocation: Allocation, settings: Mapping[str, Any]) -> float:
+    """What a rank's device holds between steps, for a run with this resolved config."""
+    stage, ranks = allocation.zero_stage, allocation.ranks
+    # Each pair is the bytes per weight, and the ZeRO stage from which they are sharded. The pairs
+    # are for the weight itself, its gradient and the optimiser's state.
+    parts = [(4, 3), (0 if settings["model"]["freeze"] else 4, 2), (4 * _moments(settings), 1)]
+    each = sum(size / ranks if stage >= first else size for size, first in parts)
+    if settings.get("metrics") and settings["analysis"]["live"]:
+        each += 4  # the copy that is measured
+    return each * _weights(network)
+
+
+def check_weights_fit(network: Model, allocation: Allocation, settings: Mapping[str, Any]) -> None:
+    """Refuse a model, or a sketch of one, whose state exceeds the host's or a device's memory."""
+    weights, state = _weights(network), state_bytes(network, allocation, settings)
+    # Rank 0 writes a snapshot from two more copies of the weights, on the host.
+    local_ranks = allocation.ranks // allocation.nodes
+    on_host = 8 * weights + (local_ranks * state if allocation.accelerator == "cpu" else 0)
+    what, remedy = f"a model of {weights:,} weights", "lower model.network.width or .layers"
+    require_memory(on_host, what, remedy)
+    require_memory(state, what, remedy, device_memory(allocation))
+
+
+def check_batch_fits(
+    network: Model, data: Corpus, allocation: Allocation, settings: Mapping[str, Any]
+) -> None:
+    """Refuse a batch whose activations exceed the memory of a rank's device."""
+    trainer, on_cpu = settings["trainer"], allocation.accelerator == "cpu"
+    windows = data.batch_size // (allocation.ranks * trainer["accumulate_grad_batches"])
+    kept = network.width if settings["model"]["freeze"] else network.activations_per_token(on_cpu)
+    size = 2 if "16" in str(trainer["precision"]) else 4
+    require_memory(
+        state_bytes(network, allocation, settings) + windows * data.language.context * kept * size,
+        f"a batch of {windows:,} windows of {data.language.context:,} tokens",
+        "raise trainer.accumulate_grad_batches or set it to auto, or lower data.batch_size or the "
+        "context",
+        device_memory(allocation),
+    )
+
+
+def disk_bytes(network: Model, settings: Mapping[str, Any], step: int) -> float:
+    """A lower bound on what a run will yet write from this step: its snapshots and checkpoints."""
+    schedule, saving = Schedule(**settings["analysis"]), settings["checkpoint"]
+    last, stride = settings["trainer"]["max_steps"], schedule.snapshots
+    snapshots = schedule.count(last, stride) - (schedule.count(step, stride) if step else 0)
+    # A new checkpoint is written before an old one is deleted.
+    checkpoints = 1 + (0 if step else saving["keep"]) + sum(at > step for at in saving["at"] or ())
+    checkpoints = min(checkpoints, last - step)
+    return 4 * _weights(network) * (snapshots + checkpoints * (1 + _moments(settings)))

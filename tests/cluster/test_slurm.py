@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -10,6 +12,7 @@ import psutil
 import pytest
 
 from emergence.run.folder import RunFolder
+from emergence.sweeping import array
 from tests.runs import FRAGILE, TINY, Job, assert_identical, logged_step, needs_deepspeed, until
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -83,16 +86,71 @@ def test_each_header_starts_a_task_for_each_gpu(cluster, tmp_path, echo, script,
     ("options", "shown"),
     [
         ("--gpus-per-node=2", "add --ntasks-per-node=2"),
+        ("--gpus-per-node=1", "if the CPU is meant, give --trainer.accelerator cpu"),
         ("--nodes=2 --ntasks=3", "use --ntasks-per-node"),
         ("--nodes=2", "make it a multiple of 2"),
     ],
 )
 def test_an_allocation_that_does_not_fit_says_what_to_change(cluster, tmp_path, options, shown):
-    job = Batch(cluster, tmp_path, options, *TINY, "--data.batch_size=7")
+    job = Batch(
+        cluster, tmp_path, options, *TINY, "--data.batch_size=7", "--trainer.accelerator=auto"
+    )
     assert job.wait() == "FAILED"
     assert shown in job.log.read_text()
     assert "Traceback" not in job.log.read_text()
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_header_may_be_submitted_from_another_folder(cluster, tmp_path, echo):
+    environment = {**cluster, "PATH": f"{echo}:/usr/sbin"}
+
+    def submit(script):
+        command = ["sbatch", "--wait", "--output=log", script, "a.sh"]
+        subprocess.run(command, cwd=tmp_path, env=environment)
+        return (tmp_path / "log").read_text()
+
+    assert submit(CHECKOUT / "slurm/multi_gpu.sh").count("<strategy/ddp><a.sh>") == 4
+    assert "train.sh is not beside" in submit(
+        shutil.copy(CHECKOUT / "slurm/multi_gpu.sh", tmp_path)
+    )
+
+
+@pytest.mark.parametrize(
+    "options", ["--gpus-per-node=1 --cpus-per-gpu=3 --mem-per-gpu=1M", "--exclusive --mem=0"]
+)
+def test_an_array_asks_for_what_its_job_has(cluster, tmp_path, monkeypatch, options):
+    def held(*words):
+        job = array._slurm("sbatch", "--parsable", "--hold", *words, "--wrap=true").strip()
+        fields = array._describe(job)
+        array._slurm("scancel", job)
+        return array.same_resources(fields)
+
+    monkeypatch.setattr(os, "environ", cluster)
+    asked = held(*options.split())
+    assert {re.sub("M$", "", each) for each in options.split()[-2:]} <= set(asked)
+    assert held(*asked) == asked
+
+
+def test_an_interactive_shell_of_several_tasks_trains_in_one_process(cluster, tmp_path):
+    command = shlex.join(["emergence", "fit", *TINY, "--trainer.max_steps=1"])
+    # As in a shell that waits for its user, only the task with the terminal runs the command.
+    shell = [
+        "srun",
+        "--nodes=1",
+        "--ntasks=2",
+        "--pty",
+        "bash",
+        "-c",
+        f"[ -t 0 ] && {command} >log 2>&1; true",
+    ]
+    terminal, ours = os.openpty()
+    try:
+        subprocess.run(
+            shell, cwd=tmp_path, env=cluster, stdin=ours, stdout=ours, timeout=200, check=True
+        )
+    finally:
+        os.close(terminal), os.close(ours)
+    assert "1 rank(s) on cpu" in (tmp_path / "log").read_text()
 
 
 def test_with_no_config_it_runs_quick_and_an_override_takes_effect(cluster, tmp_path):

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from emergence.commands import report
 from emergence.run.folder import RunFolder
@@ -59,6 +60,7 @@ def test_a_fork_that_would_not_share_its_parents_beginning_keeps_all_from_starti
 def test_a_dry_run_lists_the_cells_and_writes_nothing(tmp_path):
     code, shown = sweep(tmp_path, "--dry_run", seeds=2)
     assert code == 0 and "missing  seed=1" in shown
+    assert "for 2 run(s)" in shown and "disk" in shown and "sbatch --time=" in shown
     assert not (tmp_path / "runs").exists()
 
 
@@ -110,3 +112,11 @@ def test_a_sweep_of_forks_trains_each_beginning_once(tmp_path):
     whole = fit(tmp_path / "whole", "--changes.7.data.control=bigram", "--seed_everything=1")
     assert_identical(RunFolder(tmp_path / "runs/fork=flat,step=7,seed=1"), whole)
     assert {row["paired"] for row in report_table(tmp_path / "runs", "differences")} == {"true"}
+
+
+def test_a_sweep_does_not_leave_allocated_gpus_idle(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    if torch.backends.cuda.is_built():
+        pytest.skip("torch is built for CUDA")
+    code, shown = sweep(tmp_path, "--trainer.accelerator=auto", seeds=1)
+    assert code and "TORCH=cuda ./bootstrap" in shown

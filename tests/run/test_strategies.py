@@ -1,7 +1,5 @@
 """How a job is laid out must not change what it computes."""
 
-import importlib
-import inspect
 import json
 import os
 import subprocess
@@ -9,14 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import emergence
 from emergence.callbacks import Metric
-from emergence.core.exports import import_all
 from emergence.lightning_modules import load_model
 from emergence.onsets import ERROR, NULL, timed_scores
 from emergence.run.folder import RunFolder
+from tests.devices.cases import metric_case, shipped
 from tests.runs import TINY, Job, assert_close, fit, needs_deepspeed
 
 ZERO = [pytest.param(f"zero{stage}", marks=needs_deepspeed) for stage in (1, 2, 3)]
@@ -92,23 +89,9 @@ def test_ranks_share_a_metric_and_a_slow_one_trips_no_timeout(tmp_path):
     assert run.table.curves()["slow/processes"] == {0: 2, 1: 2, 2: 2}
 
 
-def shipped_metrics():
-    import_all("emergence.callbacks.metrics")
-    found, unseen = [], [Metric]
-    while unseen:
-        unseen += (kind := unseen.pop()).__subclasses__()
-        if kind.__module__.startswith("emergence.") and not inspect.isabstract(kind):
-            found.append(kind.__name__)
-    return sorted(found)
-
-
 def case_config(metric):
     """A run with this metric alone, from its entry in `tests/cases/`."""
-    cases = {}
-    for path in Path(__file__).parents[1].glob("cases/*.py"):
-        cases |= importlib.import_module(f"tests.cases.{path.stem}").CASES
-    assert metric in cases, f"add a case for {metric} under tests/cases/"
-    case = cases[metric]
+    case = metric_case(metric)
     network = case.get("network_class", "Transformer")
     return {
         "data": {**case["data"], "batch_size": 4},
@@ -121,7 +104,7 @@ def case_config(metric):
     }
 
 
-@pytest.mark.parametrize("metric", shipped_metrics())
+@pytest.mark.parametrize("metric", shipped(Metric))
 def test_every_timed_score_has_a_null_and_a_standard_error(tmp_path, metric):
     config = case_config(metric) | {"analysis": {"figures": False}}
     (tmp_path / "case.yaml").write_text(json.dumps(config))
@@ -133,7 +116,7 @@ def test_every_timed_score_has_a_null_and_a_standard_error(tmp_path, metric):
 
 def metrics_and_strategies():
     """Every pair. The quick suite takes one strategy for each metric, in turn."""
-    for place, metric in enumerate(shipped_metrics()):
+    for place, metric in enumerate(shipped(Metric)):
         for stage, strategy in enumerate(["ddp", "zero1", "zero2", "zero3"]):
             marks = [needs_deepspeed] * bool(stage) + [pytest.mark.slow] * (place % 4 != stage)
             yield pytest.param(metric, strategy, marks=marks)
@@ -151,18 +134,3 @@ def test_every_metric_gives_the_same_values_under_every_strategy(tmp_path, metri
         for run in (shared.folder, alone)
     )
     assert ours == theirs != []
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("strategy", ["ddp", *ZERO])
-@pytest.mark.parametrize(("precision", "tolerance"), [("32-true", 1e-4), ("bf16-mixed", 0.05)])
-def test_gpus_agree_with_the_cpu(alone, tmp_path, ranks, strategy, precision, tolerance):
-    """Two ranks talk through NCCL."""
-    if torch.cuda.device_count() < ranks:
-        pytest.skip(f"needs {ranks} GPU(s)")
-    layout = [f"--config=strategy/{strategy}", "--trainer.accumulate_grad_batches=2"]
-    layout += ["--trainer.accelerator=gpu", f"--trainer.precision={precision}"]
-    job = Job(tmp_path / "run", *DEMANDING, *layout, ranks=ranks)
-    assert_close(job.finish(), alone, tolerance)
-    assert "on cuda" in job.log.read_text()

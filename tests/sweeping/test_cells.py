@@ -73,7 +73,7 @@ def test_every_gpu_gets_a_run_before_any_gets_a_second(monkeypatch):
 @pytest.mark.parametrize("gpus", ["gres:gpu:2", "gres/gpu:2", "gres/gpu=2"])
 def test_an_array_asks_for_what_the_first_job_had(gpus):
     job = {"Partition": "main", "QOS": "(null)", "MinMemoryNode": "0", "TresPerNode": gpus}
-    assert same_resources(job) == ["--partition=main", "--gres=gpu:2"]
+    assert same_resources(job) == ["--partition=main", "--mem=0", "--gres=gpu:2"]
 
 
 def test_an_edit_to_a_fork_or_a_change_has_its_cell_checked_again(tmp_path):
