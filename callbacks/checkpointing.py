@@ -46,6 +46,11 @@ class Checkpointing(Callback):
         self.analysis, self.checkpoints, self.seconds = analysis, checkpoints, seconds
         self.minutes, self.every, self.keep = minutes, every, keep
 
+    def is_due(self, step: int, last: int) -> bool:
+        """Whether a run of `last` steps is always saved at this step."""
+        regular = step in self.at or (self.every is not None and step % self.every == 0)
+        return regular or self.analysis.schedule.is_due(step, last)
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._step = self.saved_step = trainer.global_step
         self._began = self._saved_at = time.monotonic()
@@ -66,8 +71,7 @@ class Checkpointing(Callback):
             self.seconds is not None and now - self._began > self.seconds,
         )
         ending = outcome.signal is not None or outcome.out_of_time
-        regular = step in self.at or (self.every is not None and step % self.every == 0)
-        if ending or overdue or regular or self.analysis.schedule.is_due(step, trainer.max_steps):
+        if ending or overdue or self.is_due(step, trainer.max_steps):
             self.save(trainer, module)
         elif step % trainer.log_every_n_steps == 0:  # type: ignore[attr-defined]
             (outcome.diverged,) = ranks.any(self._losses.isnan())

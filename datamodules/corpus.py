@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from emergence.core.lightning_internals import batches_trained
 from emergence.core.monitoring import callbacks_of
 from emergence.core.signals import STOPPING
-from emergence.datamodules.examples import IGNORED
+from emergence.datamodules.examples import IGNORED, Examples
 from emergence.datamodules.stream import TRAIN, Stream
 from emergence.errors import require, require_at_least
 
@@ -40,6 +40,14 @@ def _on_gpu(trainer: Trainer | None) -> bool:
 
 def _cores_to_spare() -> int:
     return int(os.environ.get("SLURM_CPUS_PER_TASK") or len(os.sched_getaffinity(0))) - 1
+
+
+def batch_of(examples: Examples) -> Batch:
+    """Convert examples to tensors."""
+    arrays = {"inputs": examples.inputs, "targets": examples.targets}
+    if "prefix" in examples.windows.latents:
+        arrays["prefix"] = examples.windows.latents["prefix"]
+    return {name: torch.as_tensor(array, dtype=torch.long) for name, array in arrays.items()}
 
 
 def global_seed() -> int | None:
@@ -149,11 +157,7 @@ class Steps(IterableDataset):
         for step in islice(count(self.first + offset, stride), self.length):
             first = step * self.corpus.batch_size + self.rank * share
             stream = self.corpus.stream_of(self.split, step)
-            examples = stream.examples(self.split, np.arange(first, first + share))
-            arrays = {"inputs": examples.inputs, "targets": examples.targets}
-            if "prefix" in examples.windows.latents:
-                arrays["prefix"] = examples.windows.latents["prefix"]
-            yield {name: torch.as_tensor(array, dtype=torch.long) for name, array in arrays.items()}
+            yield batch_of(stream.examples(self.split, np.arange(first, first + share)))
 
 
 class _Loader(DataLoader):

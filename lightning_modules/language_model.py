@@ -1,7 +1,7 @@
 """The one LightningModule: loss, optimiser and learning-rate schedule."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import torch
@@ -100,6 +100,7 @@ class LanguageModel(LightningModule):
         check_interventions(self.interventions, self.network)
         self._intervene_after(0)
         self._frozen: list[Tensor] = []
+        self._frozen_names: set[str] = set()
         self._gradient_hooks: list[RemovableHandle] = []
         self.full_rates: list[float] = []
         self.later_rates: dict[int, float] = {}
@@ -124,8 +125,11 @@ class LanguageModel(LightningModule):
         own = self.interventions.values()
         self.network.interventions = tuple(each for each in own if each.applies_after(steps))
 
-    def _freeze(self, names: Collection[str]) -> None:
+    def _freeze(self, names: set[str]) -> None:
         """Hide these weights' gradients from clipping and from the optimiser's moments."""
+        if names == self._frozen_names:
+            return
+        self._frozen_names = names
         for hook in self._gradient_hooks:
             hook.remove()
         named = self.network.named_parameters() if names else ()
@@ -141,6 +145,24 @@ class LanguageModel(LightningModule):
             return 1.0
         done = 1.0 if step >= steps else (step - begin) / (steps - begin)
         return 1 - done if self.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
+
+    def plan_rates(self, steps: int) -> None:
+        """Fix the length of the learning-rate schedule."""
+        self._steps = steps
+        self._sets_rate = bool(self.warmup or self.later_rates) or self.schedule != "constant"
+
+    def set_rates(self, optimizer: Optimizer, step: int) -> None:
+        """Give the optimiser the rates of the update that follows `step` updates."""
+        if not self._sets_rate:
+            return
+        factor = self.rate_factor(step, self._steps)
+        changed = [rate for at, rate in self.later_rates.items() if at <= step]
+        for group, first in zip(optimizer.param_groups, self.full_rates, strict=True):
+            group["lr"] = (changed[-1] * group.get("lr_scale", 1.0) if changed else first) * factor
+
+    def dropout_seed(self, step: int, part: int) -> int:
+        """The seed of this rank's dropout in one accumulated batch of a step."""
+        return make_key("dropout", self.seed, step, part, self.global_rank)
 
     def configure_optimizers(self) -> Optimizer:
         optimizer = self.make_optimizer(self.network.parameter_groups())
@@ -176,8 +198,7 @@ class LanguageModel(LightningModule):
             bounded or self.schedule == "constant",
             f"the {self.schedule} schedule needs to know the last step; give the Trainer max_steps",
         )
-        self._steps = int(steps) if bounded else 0
-        self._sets_rate = bool(self.warmup or self.later_rates) or self.schedule != "constant"
+        self.plan_rates(int(steps) if bounded else 0)
         require(
             not self._sets_rate or (self.full_rates and not self.trainer.lr_scheduler_configs),
             "warmup, schedule and changes would override the learning rate of your own optimiser "
@@ -196,18 +217,14 @@ class LanguageModel(LightningModule):
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         step, trainer = self.global_step, self.trainer
         part = batch_idx % trainer.accumulate_grad_batches
-        reseed(make_key("dropout", self.seed, step, part, self.global_rank), self.device)
+        reseed(self.dropout_seed(step, part), self.device)
         self._intervene_after(step)
         network = self.network
         self._freeze(
             {name for each in network.interventions for name in each.frozen_weights(network)}
         )
-        if not self._sets_rate:
-            return
-        factor = self.rate_factor(step, self._steps)
-        changed = [rate for at, rate in self.later_rates.items() if at <= step]
-        for group, first in zip(trainer.optimizers[0].param_groups, self.full_rates, strict=True):
-            group["lr"] = (changed[-1] * group.get("lr_scale", 1.0) if changed else first) * factor
+        if trainer.optimizers:
+            self.set_rates(trainer.optimizers[0], step)
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         # Momentum and weight decay would move a frozen weight although its gradient is zero.
@@ -215,20 +232,14 @@ class LanguageModel(LightningModule):
             super().optimizer_step(*arguments, **options)
 
     def on_train_end(self) -> None:
-        self._freeze(())
+        self._freeze(set())
 
     def forward(self, inputs: Tensor | Inputs) -> Tensor:
         """The logits."""
         return self.network(inputs)
 
-    def _summed_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The loss summed over the batch's targets, and the logits [target, output]."""
-        logits = self(Inputs.from_batch(batch)).flatten(0, 1)
-        targets = batch["targets"].ravel()
-        return functional.cross_entropy(logits.float(), targets, reduction="sum"), logits
-
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        total, logits = self._summed_loss(batch)
+        total, logits = summed_loss(self, batch)
         ranks, accumulated = self.trainer.world_size, self.trainer.accumulate_grad_batches
         targets = batch.get("step_targets")
         if targets is None:  # Another loader does not say how many targets the whole step has.
@@ -249,33 +260,36 @@ class LanguageModel(LightningModule):
         logged, self.step_log = every and (step % every == 0 or step == 1), {}
         if not (logged or self._monitored):
             return
-        sums = _sums(total, logits, batch)
+        sums = batch_sums(total, logits, batch)
         self._step_sums: Tensor = self._step_sums + sums if part else sums
         if part + 1 < trainer.accumulate_grad_batches:
             return
-        values = self._means("train", self._step_sums)
-        values["train/learning_rate"] = float(trainer.optimizers[0].param_groups[0]["lr"])
+        values = self.training_values(self._over_ranks(self._step_sums), trainer.optimizers[0])
         if logged:
             self.step_log = values
             log_values(trainer, step, values)
         else:
             show_to_monitors(trainer, values)
 
-    def _means(self, group: str, sums: Tensor) -> dict[str, float]:
-        """The loss and accuracy over all ranks' targets, if there are any."""
+    def training_values(self, sums: list[float], optimizer: Optimizer) -> dict[str, float]:
+        """What a step logs, given its `batch_sums`."""
+        return _means("train", sums) | {
+            "train/learning_rate": float(optimizer.param_groups[0]["lr"])
+        }
+
+    def _over_ranks(self, sums: Tensor) -> list[float]:
         if self.trainer.world_size > 1:
             torch.distributed.all_reduce(sums)
-        loss, hits, count = sums.tolist()
-        return {f"{group}/loss": loss / count, f"{group}/accuracy": hits / count} if count else {}
+        return sums.tolist()
 
     def on_validation_epoch_start(self) -> None:
         self._validation_sums = torch.zeros(3, device=self.device)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._validation_sums += _sums(*self._summed_loss(batch), batch)
+        self._validation_sums += batch_sums(*summed_loss(self, batch), batch)
 
     def on_validation_epoch_end(self) -> None:
-        self.log_dict(self._means("val", self._validation_sums), sync_dist=True)
+        self.log_dict(_means("val", self._over_ranks(self._validation_sums)), sync_dist=True)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         reset_batch_counts(checkpoint)
@@ -308,8 +322,20 @@ def _network(shape: Shape, network: Any, seed: int) -> Model:
     return network
 
 
-def _sums(total: Tensor, logits: Tensor, batch: Batch) -> Tensor:
+def summed_loss(forward: Callable[[Inputs], Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
+    """The loss summed over the batch's targets, and the logits [target, output]."""
+    logits, targets = forward(Inputs.from_batch(batch)).flatten(0, 1), batch["targets"].ravel()
+    return functional.cross_entropy(logits.float(), targets, reduction="sum"), logits
+
+
+def batch_sums(total: Tensor, logits: Tensor, batch: Batch) -> Tensor:
     """The summed loss, the number of correct predictions and the number of targets."""
     targets = batch["targets"].ravel()
     hits, count = (logits.argmax(-1) == targets).sum(), (targets != IGNORED).sum()
     return torch.stack([total.detach(), hits, count])
+
+
+def _means(group: str, sums: list[float]) -> dict[str, float]:
+    """The loss and accuracy over the targets, if there are any."""
+    loss, hits, count = sums
+    return {f"{group}/loss": loss / count, f"{group}/accuracy": hits / count} if count else {}

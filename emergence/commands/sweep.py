@@ -37,6 +37,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add("--threads", type=int, default=1, metavar="N", help="CPU threads for each run (1)")
     add("--runs_per_gpu", type=int, default=1, metavar="N", help="runs that share a GPU (1)")
     add("--gpus_per_run", type=int, default=1, metavar="N", help="GPUs for each run (1)")
+    add("--stack", type=int, default=1, metavar="N", help="runs to train as one batched model (1)")
     add = parser.add_argument_group("under sbatch slurm/sweep.sh").add_argument
     add("--throttle", type=int, default=16, metavar="N", help="array tasks at once (16)")
     add("--sbatch", default="", metavar="=OPTIONS", help="further sbatch options for the array")
@@ -49,7 +50,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
 def main(arguments: list[str]) -> None:
     """Run `emergence sweep`. No run starts until every run has been checked."""
     options, overrides = _parse(arguments)
-    counts = ("jobs", "threads", "runs_per_gpu", "gpus_per_run", "throttle", "seeds")
+    counts = ("jobs", "threads", "runs_per_gpu", "gpus_per_run", "stack", "throttle", "seeds")
     require_at_least(1, **{f"--{name}": getattr(options, name) for name in counts})
     # NumPy and torch read these as they load, and the runs are forked from this process.
     os.environ |= {"OMP_NUM_THREADS": str(options.threads), "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
@@ -62,7 +63,9 @@ def main(arguments: list[str]) -> None:
 
 
 def _sharing(options: argparse.Namespace) -> Sharing:
-    return Sharing(options.jobs, options.threads, options.runs_per_gpu, options.gpus_per_run)
+    return Sharing(
+        options.jobs, options.threads, options.runs_per_gpu, options.gpus_per_run, options.stack
+    )
 
 
 def _run(options: argparse.Namespace, overrides: list[str], arguments: list[str]) -> int:
@@ -135,10 +138,11 @@ def _run_task(options: argparse.Namespace) -> int:
     from emergence.sweeping import array
     from emergence.sweeping.folder import SweepFolder
     from emergence.sweeping.launching import ready_slots
-    from emergence.sweeping.running import run_cells
+    from emergence.sweeping.running import Work, run_cells
 
     folder, slots = SweepFolder(options.task.parents[1]), ready_slots(_sharing(options))
-    failures = run_cells(array.task_work(options.task), folder, slots)
+    stacks = [[Work(*each) for each in stack] for stack in array.task_work(options.task)]
+    failures = run_cells(stacks, folder, slots)
     if received := signals.received():
         array.requeue_unless_cancelled(received)
     return failures

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import SLURMEnvironment
+from torch.optim import Optimizer
 
 
 class SrunEnvironment(SLURMEnvironment):
@@ -41,3 +42,20 @@ def may_save_at(callback: Callback, step: int) -> bool:
     """Whether this is a `ModelCheckpoint` that may save right after this optimiser step."""
     every = getattr(callback, "_every_n_train_steps", 0)
     return bool((every and step % every == 0) or getattr(callback, "_train_time_interval", None))
+
+
+def attach_without_fitting(
+    trainer: Trainer, module: LightningModule, data: LightningDataModule, optimizer: Optimizer
+) -> None:
+    """Connect what a trainer needs to save checkpoints, for a caller that takes the steps."""
+    trainer.strategy.connect(module)
+    trainer.strategy.optimizers = [optimizer]
+    module.trainer = trainer
+    trainer.datamodule = data  # type: ignore[attr-defined]
+
+
+def set_global_step(trainer: Trainer, step: int) -> None:
+    """Set the count of optimiser steps that `trainer.global_step` and its checkpoints give."""
+    steps = trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step
+    for counts in (steps.total, steps.current):
+        counts.ready = counts.completed = step

@@ -107,9 +107,9 @@ class Origin:
             return None
         return (
             f"the replay of {self.path} has other weights at step {step:,} than that run had, as "
-            "happens on a GPU, or with other ranks, threads or library versions; fork with the "
-            f"parent's own, or train the parent again with --checkpoint.at '[{self.step}]', so "
-            "that nothing is replayed"
+            "happens on a GPU, after a stack, or with other ranks, threads or library versions; "
+            f"fork with the parent's own, or train the parent again with "
+            f"--checkpoint.at '[{self.step}]', so that nothing is replayed"
         )
 
 

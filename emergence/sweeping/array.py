@@ -91,7 +91,7 @@ def queued_tasks(manifest: Manifest) -> set[str]:
 
 
 def submit(
-    work: list[tuple[str, Any]],
+    work: list[list[Any]],
     folder: SweepFolder,
     at_once: int,
     options: list[str],
@@ -101,9 +101,9 @@ def submit(
     """Submit the array, and return the id of each run's task, by the name of the run's folder.
 
     Args:
-        work: Each run folder's name and config.
+        work: The stacks of runs, each a list of `Work`. A run alone is a stack of one.
         folder: The sweep.
-        at_once: Runs in one task. A task gets more if the array would exceed the cluster's limit.
+        at_once: Stacks in one task. A task gets more if the array would exceed the cluster's limit.
         options: Further options for `sbatch`.
         script: The batch script and its arguments.
         throttle: The most tasks that run at once.
@@ -114,8 +114,8 @@ def submit(
         "this cluster has no job arrays; use emergence sweep",
     )
     assert max_array_size is not None
-    runs_per_task = at_once * -(-len(work) // (at_once * int(max_array_size[1])))
-    tasks = [work[start : start + runs_per_task] for start in range(0, len(work), runs_per_task)]
+    per_task = at_once * -(-len(work) // (at_once * int(max_array_size[1])))
+    tasks = [work[start : start + per_task] for start in range(0, len(work), per_task)]
     plan = folder.work / f"array-{uuid.uuid4().hex[:8]}.json"
     write_text(plan, json.dumps(tasks))
     job = _sbatch(
@@ -125,10 +125,14 @@ def submit(
         *script,
         f"--task={plan}",
     )
-    print(
-        f"Submitted array {job}: {len(work)} run(s) in {len(tasks)} task(s), {throttle} at a time."
-    )
-    return {name: f"{job}_{index}" for index, task in enumerate(tasks) for name, _ in task}
+    runs = sum(map(len, work))
+    print(f"Submitted array {job}: {runs} run(s) in {len(tasks)} task(s), {throttle} at a time.")
+    return {
+        each.name: f"{job}_{index}"
+        for index, task in enumerate(tasks)
+        for stack in task
+        for each in stack
+    }
 
 
 def submit_sequel(folder: SweepFolder, options: list[str], script: list[str]) -> None:
@@ -156,7 +160,7 @@ def _sbatch(*arguments: str) -> str:
     return _slurm("sbatch", *resources, "--parsable", *arguments).strip().partition(";")[0]
 
 
-def task_work(plan: Path) -> list[tuple[str, Any]]:
+def task_work(plan: Path) -> list[list[Any]]:
     """Read the part of the submitted work that belongs to this array task."""
     return json.loads(plan.read_bytes())[int(os.environ["SLURM_ARRAY_TASK_ID"])]
 

@@ -13,6 +13,7 @@ from emergence.run.identity import Identity, comparable
 from emergence.sweeping.cells import Cell
 from emergence.sweeping.folder import Entry, SweepFolder
 from emergence.sweeping.processes import Slot, forked
+from emergence.sweeping.stacking.grouping import obstacle, stack_key
 from emergence.training.experiment import Experiment
 from emergence.training.process import quiet_lightning
 from emergence.training.run import prepare_run
@@ -25,12 +26,16 @@ class Checked:
     Attributes:
         ranks: The processes that it trains in.
         disk: The bytes of weights that it has yet to write.
+        stack: What it has in common with the runs that it can be stacked with.
+        obstacle: Why it cannot be stacked, if it cannot.
     """
 
     entry: Entry
     identity: Identity
     ranks: int
-    disk: float
+    disk: float = 0
+    stack: str | None = None
+    obstacle: str | None = None
 
 
 def check_cells(cells: list[Cell], folder: SweepFolder, slots: list[Slot]) -> dict[str, Checked]:
@@ -96,4 +101,6 @@ def _check(
     config, inputs = identity.config, list(input_paths(identity.config))
     end = {"trainer": {"max_steps": config["trainer"]["max_steps"]}, "stop": config["stop"]}
     entry = Entry(name, cell.fingerprint, end, None, inputs, stamp(inputs))
-    return Checked(entry, identity, experiment.allocation.ranks, run.disk if run else 0)
+    if run is None:
+        return Checked(entry, identity, experiment.allocation.ranks)
+    return Checked(entry, identity, run.allocation.ranks, run.disk, stack_key(run), obstacle(run))

@@ -1,6 +1,8 @@
 """A sweep's folder: a run folder for each cell, their logs, and what state each is in."""
 
 import json
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -104,6 +106,14 @@ class SweepFolder:
     def log(self, name: str) -> Path:
         """The path of the log that holds this run's output, over all its starts."""
         return self.logs / f"{name}.log"
+
+    def write_output_to_log(self, name: str) -> None:
+        """Send all that this process prints from now on to a run's log."""
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        with self.log(name).open("ab") as log:
+            for descriptor in (1, 2):
+                os.dup2(log.fileno(), descriptor)
 
     def claim(self, name: str) -> AbstractContextManager[int]:
         """Lock this run against other sweeps. It raises `LockedError` if one holds the lock."""

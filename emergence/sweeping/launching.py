@@ -1,5 +1,6 @@
 """Launch a sweep: check the remaining cells, record them, and train or submit them."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
 
 LEFT_ALONE = ("done", "running", "queued")
 
-Submit = Callable[[list["Work"], int], dict[str, str]]
-"""Takes the work and the number of runs in a task, and returns each run's array task."""
+Submit = Callable[[list[list["Work"]], int], dict[str, str]]
+"""Takes the stacks of runs and how many go in a task, and returns each run's array task."""
 
 
 def ready_slots(sharing: Sharing) -> list[Slot]:
@@ -46,7 +47,8 @@ def launch(
     # Only from here on is torch needed.
     from emergence.sweeping.checking import check_cells
     from emergence.sweeping.costing import total_cost
-    from emergence.sweeping.running import run_cells
+    from emergence.sweeping.running import Work, run_cells
+    from emergence.sweeping.stacking.grouping import in_stacks
 
     slots = ready_slots(sharing)
     checked = check_cells(sweep.cells, folder, slots)
@@ -59,21 +61,30 @@ def launch(
         print(status_table(found, entries, folder), "Every run has passed its checks.", sep="\n")
         if left := [cell for cell in sweep.cells if found[cell.name] != "done"]:
             print(total_cost(left, checked, folder, slots))
+            if sharing.stack > 1:
+                print("These are for runs that train alone. A stack's time and memory are greater.")
         if sweep.further:
             print(f"Its comparisons may add up to {len(sweep.further)} more run(s).")
         return 0
     with folder.editing() as manifest:
         entries, found = _entries_and_states(sweep, checked, folder)
-        work = []
+        work, obstacles = [], Counter[str | None]()
         for cell in _ready(sweep.cells, found):
             config = dict(checked[cell.name].identity.config)
             if cell.parent:
                 parent, step = cell.parent
                 config["parent"] = [str(folder.run(entries[parent].folder).path.resolve()), step]
-            work.append((entries[cell.name].folder, config))
+            own = checked[cell.name]
+            stack = own.stack if sharing.stack > 1 and not own.obstacle else None
+            work.append(Work(entries[cell.name].folder, config, stack))
+            obstacles[own.obstacle] += sharing.stack > 1
+        for reason, count in obstacles.items():
+            if reason and count:
+                print(f"{count} run(s) will not be stacked, each because {reason}.")
+        stacks = in_stacks(work, sharing.stack)
         print(f"{tally(found)}. Starting {len(work)} in {folder.path}.")
         print(f"The sweep has {show_bytes(disk)} of weights to write.", flush=True)
-        tasks = submit(work, len(slots)) if submit and work else {}
+        tasks = submit(stacks, len(slots)) if submit and work else {}
         # A cell that has left the file keeps its entry only while it has a run or a task.
         kept = {n: e for n, e in manifest.cells.items() if e.task or folder.run(e.folder).exists()}
         manifest.cells = kept | {
@@ -81,7 +92,7 @@ def launch(
             for name, entry in entries.items()
         }
         _record_study(sweep, manifest, found)
-    return 0 if submit else run_cells(work, folder, slots)
+    return 0 if submit else run_cells(stacks, folder, slots)
 
 
 def _ready(cells: list[Cell], found: dict[str, State]) -> list[Cell]:

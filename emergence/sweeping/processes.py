@@ -32,12 +32,14 @@ class Sharing:
         threads: CPU threads for each run.
         runs_per_gpu: Runs that share a GPU.
         gpus_per_run: GPUs that one run trains on.
+        stack: The most runs that train as one batched model. They take the room of one.
     """
 
     jobs: int | None = None
     threads: int = 1
     runs_per_gpu: int = 1
     gpus_per_run: int = 1
+    stack: int = 1
 
     def slots(self, gpus: int) -> list[Slot]:
         """List the slots on this machine. Every GPU gets one run before any gets a second."""

@@ -98,11 +98,11 @@ def fit_arguments(arguments: list[str], on_top_of: dict[str, Any] | None = None)
                 return folder.path
             if first:
                 run.claim(recording)
-                _print_start(run)
+                print_start(run)
             with signals.catching():
                 outcome = run.train()
             if first:
-                _report_outcome(run, outcome)
+                report_outcome(run, outcome)
     return folder.path
 
 
@@ -132,7 +132,8 @@ def _default_folder(experiment: Experiment, first: bool) -> Path:
     return default_folder(experiment.name, experiment.identity, launched_together)
 
 
-def _print_start(run: PreparedRun) -> None:
+def print_start(run: PreparedRun) -> None:
+    """Tell the user what is about to train."""
     if any(step > run.step for step in run.folder.checkpoints.steps()):
         print(f"The newest checkpoint is damaged, so the one at step {run.step:,} is used.")
     if run.origin and run.step < run.origin.step:
@@ -152,7 +153,7 @@ def _print_start(run: PreparedRun) -> None:
     )
 
 
-def _report_outcome(run: PreparedRun, outcome: Outcome) -> None:
+def report_outcome(run: PreparedRun, outcome: Outcome) -> None:
     """Tell the user how the run ended, and exit if a signal ended it."""
     step = run.saved_step
     if outcome.diverged:

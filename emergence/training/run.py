@@ -1,6 +1,7 @@
 """One run: check it against its folder, build it from the public pieces, and train it."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -171,8 +172,12 @@ class PreparedRun:
         """Train from the start in another folder, as a dry run does."""
         self.folder, self.checkpoint, self.origin, self.step = folder, None, None, 0
         self.checkpointing.checkpoints = folder.checkpoints
+        self.drop_callbacks(Progress, ReplayCheck)
+
+    def drop_callbacks(self, *kinds: type) -> None:
+        """Remove the trainer's callbacks of these classes."""
         callbacks = callbacks_of(self.trainer)
-        callbacks[:] = [each for each in callbacks if not isinstance(each, Progress | ReplayCheck)]
+        callbacks[:] = [each for each in callbacks if not isinstance(each, kinds)]
 
     def _make_callbacks(self, built: Any, options: dict[str, Any]) -> list[Callback]:
         analysis = self.analysis
@@ -243,16 +248,23 @@ class PreparedRun:
     def train(self) -> Outcome:
         """Train until the last step, a signal or a divergence. Rank 0 records the status."""
         path = self.checkpoint.path if self.checkpoint else None
-        try:
+        with self.recording_failure():
             self.trainer.fit(self.module, datamodule=self.data, ckpt_path=path, weights_only=True)
+        self.record_status(self.analysis.outcome.status)
+        return self.analysis.outcome
+
+    @contextmanager
+    def recording_failure(self) -> Iterator[None]:
+        """Mark the run as failed if an error is raised."""
+        try:
+            yield
         except BaseException:
             # On a full disk this fails too, and must not hide the error that ended the run.
             with suppress(OSError):
-                self._record_status("failed")
+                self.record_status("failed")
             raise
-        self._record_status(self.analysis.outcome.status)
-        return self.analysis.outcome
 
-    def _record_status(self, status: str) -> None:
+    def record_status(self, status: str) -> None:
+        """On rank 0, write the status and the saved step to `run.json`."""
         if self.analysis.recording:
             self.folder.update(status=status, step=self.saved_step)

@@ -1,4 +1,4 @@
-"""A second device for machines with no GPU: python -m tests.devices.stand_in RESULTS.json [CASE ...]
+"""A stand-in for a GPU: python -m tests.devices.stand_in RESULTS.json [CASE ...]
 
 Its tensors wrap CPU tensors, and it refuses to mix the two, as CUDA does. Registering it affects
 the whole process, so the cases run in a process of their own.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from emergence.lightning_modules.networks.transformer.linear import Linear
+from emergence.lightning_modules.networks.transformer.linear import Linear, is_stacked
 from emergence.lightning_modules.networks.transformer.positions import offsets, rotate
 from emergence.lightning_modules.sites import Trace
 
@@ -48,6 +48,8 @@ class Attention(nn.Module):
         query, key, value = trace.visit_head_inputs(self.layer, query, key, value)
         dropout = self.dropout if self.training else 0.0
         explicit = trace.touches("scores", self.layer) or trace.touches("pattern", self.layer)
+        # In a stack, the CPU has no fused kernel, and each run must draw its own dropout.
+        explicit = explicit or (is_stacked(query) and (query.is_cpu or dropout > 0))
         bias = self._bias(query, allowed, needed=explicit)
         # The CPU's fused kernel has no gradient for a bias, and its fallback is slower than this.
         if explicit or (bias is not None and bias.requires_grad and bias.is_cpu):

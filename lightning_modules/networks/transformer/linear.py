@@ -11,6 +11,11 @@ FEWEST_PRODUCTS = 1 << 23
 """Below this many multiplications, oneDNN's set-up costs more than it saves."""
 
 
+def is_stacked(tensor: Tensor) -> bool:
+    """Whether `torch.func.vmap` is running the network on several models' weights at once."""
+    return not torch.compiler.is_compiling() and torch._C._functorch.is_batchedtensor(tensor)
+
+
 def linear(vectors: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, computed as a 1 × 1 convolution where that is faster.
 
@@ -22,7 +27,9 @@ def linear(vectors: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
         vectors.is_cpu
         and vectors.numel() % (IMAGES * inputs) == 0
         and vectors.numel() * outputs >= FEWEST_PRODUCTS
-        and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
+        and not (
+            torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling() or is_stacked(weight)
+        )
     ):
         images = vectors.reshape(IMAGES, -1, 1, inputs).permute(0, 3, 1, 2)
         mapped = functional.conv2d(images, weight[:, :, None, None], bias)

@@ -1,0 +1,1 @@
+"""Train several runs of one shape as one batched model, for `emergence sweep --stack`."""
