@@ -35,7 +35,9 @@ def parts(device: str) -> dict[str, list[str]]:
     tests = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
     found = {"the machine": ["-c", MACHINE]}
     found |= {name: [*tests, "tests/devices/test_gpu.py", "-k", own] for name, own in TESTS.items()}
-    return found | {row: ["benchmarks/run.py", row, f"--device={device}"] for row in BENCHMARKS}
+    # A CPU would take half an hour over the sweeps, so it counts the stack's operators instead.
+    rows = BENCHMARKS if device != "cpu" else (BENCHMARKS[0], "stack_operators")
+    return found | {row: ["benchmarks/run.py", row, f"--device={device}"] for row in rows}
 
 
 def run_part(arguments: list[str], environment: dict[str, str], seconds: float) -> tuple[str, str]:

@@ -60,7 +60,12 @@ def fit_vs_bare_loop(options: Namespace) -> Result:
 
 
 def analysis_share(options: Namespace) -> Result:
-    """Of one `hierarchy` run: checks, inputs, nulls, snapshots, measurements and figures."""
+    """The worst of three whole runs: checks, inputs, nulls, snapshots, measurements and figures."""
+    results = [_analysis_share(each, options.run_dir) for each in ("quick", "phrases", "hierarchy")]
+    return Result([max(each.ratio for each in results)], "; ".join(r.detail for r in results))
+
+
+def _analysis_share(config: str, home: Path) -> Result:
     spent: Counter[str] = Counter()
 
     def timed(method: str, label: Callable[..., str]) -> Any:
@@ -79,10 +84,10 @@ def analysis_share(options: Namespace) -> Result:
         timed("_analyse", lambda *_: "steps"),
         timed("measure", lambda analysis, trainer, name, step: name),
     ):
-        whole = _timed_fit(options.run_dir / "hierarchy", "--config=hierarchy")
+        whole = _timed_fit(home / config, f"--config={config}")
     share = (spent["set-up"] + spent.pop("steps")) / whole
     parts = ", ".join(f"{name} {each:.1f}" for name, each in spent.most_common())
-    return Result([share], f"of {whole:.0f} s: {parts}")
+    return Result([share], f"{config} {share:.2f} of {whole:.0f} s ({parts})")
 
 
 def two_ranks_vs_one(options: Namespace) -> Result:

@@ -10,6 +10,7 @@ from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from statistics import median
+from tempfile import mkdtemp
 
 import numpy as np
 import torch
@@ -17,12 +18,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from emergence.callbacks import head_scores
+from emergence.config.cli import FitCLI
 from emergence.datamodules import Documents, Stream
 from emergence.lightning_modules import Transformer
 from emergence.lightning_modules.adapters.huggingface.export import export
 from emergence.lightning_modules.sites import Trace
 from emergence.training.process import keep_freed_memory
-from timing import TURNS, Result, lowest, race, seconds
+from timing import TURNS, Result, fastest, lowest, race, seconds
 
 STREAM, BATCH = Stream(Documents(context=128)), 16
 SIZE = {"layers": 4, "width": 128, "heads": 4, "weight_std": 0.02, "embedding_std": 0.02}
@@ -56,39 +58,104 @@ def _tokens(device: str) -> Tensor:
     return torch.as_tensor(STREAM.windows("train", np.arange(BATCH)).tokens, device=device).long()
 
 
-def _step(model: nn.Module, logits: Callable[[Tensor], Tensor], device: str) -> Callable[[], None]:
-    optimizer, tokens = torch.optim.AdamW(model.train().parameters(), fused=True), _tokens(device)
+def _step(
+    model: nn.Module, logits: Callable[[Tensor], Tensor], tokens: Tensor, bf16: bool = False
+) -> Callable[[], None]:
+    optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
 
     def step() -> None:
-        functional.cross_entropy(logits(tokens).flatten(0, 1), tokens.roll(-1).ravel()).backward()
+        with torch.autocast(tokens.device.type, torch.bfloat16, bf16):
+            loss = functional.cross_entropy(logits(tokens).flatten(0, 1), tokens.roll(-1).ravel())
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        torch.get_device_module(device).synchronize()
+        torch.get_device_module(tokens.device).synchronize()
 
     return step
 
 
-def _train_race(style: str, peer: nn.Module, logits: Callable, device: str) -> Result:
-    ours, tokens = _ours(style, device), _tokens(device)
-    peer.train()
-    torch.testing.assert_close(ours(tokens), logits(tokens), atol=1e-4, rtol=0)
-    return race(style, _step(ours, ours, device), _step(peer, logits, device))
+def _both_ways(model: nn.Module, logits: Callable, tokens: Tensor, bf16: bool = False) -> dict:
+    ways = {"eager": logits, "compiled": torch.compile(logits, dynamic=False)}
+    return {name: _step(model, each, tokens, bf16) for name, each in ways.items()}
+
+
+def _best_against_transformers(
+    name: str, ours: Transformer, stream: Stream, tokens: Tensor, home: Path, bf16: bool = False
+) -> tuple[Result, Callable[[], None]]:
+    """Race each side at its best, eager or compiled. Also return our step."""
+    from transformers import AutoModelForCausalLM
+
+    export(ours.eval(), stream, folder := Path(mkdtemp(dir=home), "model"))
+    peer = AutoModelForCausalLM.from_pretrained(folder).to(tokens.device).train()
+
+    def theirs(tokens: Tensor) -> Tensor:
+        return peer(tokens, use_cache=False).logits
+
+    ours.to(tokens.device).train()
+    torch.testing.assert_close(ours(tokens[:1]), theirs(tokens[:1]), atol=1e-4, rtol=0)
+    own, other = _both_ways(ours, ours, tokens, bf16), _both_ways(peer, theirs, tokens, bf16)
+    best, their_best = fastest(own), fastest(other)
+    return race(f"{name}, {best} against {their_best}", own[best], other[their_best]), own[best]
 
 
 def train_vs_transformers(options: Namespace) -> Result:
-    from transformers import AutoModelForCausalLM
+    tokens, home = _tokens(options.device), options.run_dir
+    return lowest(
+        [_best_against_transformers(s, _ours(s), STREAM, tokens, home)[0] for s in STYLES]
+    )
 
-    def one(style: str) -> Result:
-        peer = AutoModelForCausalLM.from_pretrained(_exported(style, options.run_dir))
-        peer.to(options.device)
-        return _train_race(style, peer, lambda x: peer(x, use_cache=False).logits, options.device)
 
-    return lowest(list(map(one, STYLES)))
+def _shipped(
+    config: str, windows: int, device: str, **changes: int
+) -> tuple[Transformer, Stream, Tensor]:
+    """A shipped config's network and data, and a batch."""
+    built = FitCLI(
+        [f"--config={config}", *(f"--model.network.{n}={v}" for n, v in changes.items())]
+    ).build()
+    tokens = torch.as_tensor(built.data.windows("train", np.arange(windows)).tokens, device=device)
+    return built.model.network(built.data.shape), built.data, tokens.long()
+
+
+def compiled_vs_eager(options: Namespace) -> Result:
+    quick, _, tokens = _shipped("quick", 32, options.device)
+    cases = {style: (_ours(style), _tokens(options.device)) for style in STYLES}
+    cases["quick"] = quick, tokens
+    ways = {n: _both_ways(model.to(own.device), model, own) for n, (model, own) in cases.items()}
+    return lowest([race(name, own["compiled"], own["eager"]) for name, own in ways.items()])
+
+
+def published_llama(options: Namespace) -> Result:
+    """`paper/hierarchy`'s network in bf16. A CPU rehearses it with one layer, in float32."""
+    on_gpu, device = options.device != "cpu", options.device
+    ours, data, tokens = _shipped(
+        "paper/hierarchy", 64 if on_gpu else 1, device, **({} if on_gpu else {"layers": 1})
+    )
+    result, step = _best_against_transformers("Llama", ours, data, tokens, options.run_dir, on_gpu)
+    # The card's limit for this width is its speed on the network's largest product.
+    kind = {"device": device, "dtype": torch.bfloat16 if on_gpu else torch.float32}
+    left, right = (
+        torch.randn(tokens.numel(), ours.width, **kind),
+        torch.randn(ours.width, 8 * ours.width, **kind),
+    )
+    limit = (
+        20
+        * left.numel()
+        * right.shape[1]
+        / seconds(lambda: [left @ right for _ in range(10)][-1][0, 0].item())
+    )
+    speed = tokens.numel() / seconds(step)
+    share = speed * ours.flops_per_token() / limit
+    detail = f"{speed:,.0f} tokens/s, {share:.0%} of that product's {limit / 1e12:.3g} TFLOP/s"
+    return Result(result.ratios, f"{result.detail}; {detail}")
 
 
 def train_vs_transformer_lens(options: Namespace) -> Result:
-    peers = {style: _lens(style, options) for style in STYLES}
-    return lowest([_train_race(style, peer, peer, options.device) for style, peer in peers.items()])
+    tokens, results = _tokens(options.device), []
+    for style in STYLES:
+        ours, peer = _ours(style, options.device), _lens(style, options).train()
+        torch.testing.assert_close(ours(tokens), peer(tokens), atol=1e-4, rtol=0)
+        results.append(race(style, _step(ours, ours, tokens), _step(peer, peer, tokens)))
+    return lowest(results)
 
 
 def head_scores_vs_transformer_lens(options: Namespace) -> Result:
@@ -125,7 +192,10 @@ def share_of_peak(options: Namespace) -> Result:
         lambda: (matrix @ matrix)[0, 0].item(),
         lambda: functional.conv2d(images, matrix[..., None, None])[0, 0, 0, 0].item(),
     ]
-    step, work = _step(model, model, device), model.flops_per_token() * _tokens(device).numel()
+    step, work = (
+        _step(model, model, _tokens(device)),
+        model.flops_per_token() * _tokens(device).numel(),
+    )
     step()
     rates = [
         (work / seconds(step), *(2 * side**3 / seconds(product) for product in products))

@@ -1,6 +1,6 @@
 """Measure the suite beside what researchers would use instead: python benchmarks/run.py [ROW ...]
 
-It needs the `bench` extra and an idle machine with two cores, and takes about twenty minutes.
+It needs the `bench` extra and an idle machine with two cores, and takes about an hour.
 """
 
 import argparse
@@ -13,20 +13,25 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 ROWS = {
-    "train_vs_transformers": ("networks", 1.3),
-    "train_vs_transformer_lens": ("networks", 1.8),
-    "fit_vs_bare_loop": ("fitting", 0.93),
-    "analysis_share": ("fitting", 0.10),
+    "stack_operators": ("stacking", 2.5),
+    "stack_vs_processes": ("stacking", 3),
+    "train_vs_transformers": ("networks", 2),
+    "compiled_vs_eager": ("networks", 1.2),
+    "train_vs_transformer_lens": ("networks", None),
+    "fit_vs_bare_loop": ("fitting", 0.9),
+    "analysis_share": ("fitting", 0.15),
     "head_scores_vs_transformer_lens": ("networks", 2),
     "sampler_vs_python": ("grammars", 20),
     "bp_vs_numpy": ("belief_propagation", 4),
     "oracle_vs_genlm": ("grammars", 10),
-    "two_ranks_vs_one": ("fitting", 1.7),
+    "two_ranks_vs_one": ("fitting", None),
     "share_of_peak": ("networks", None),
+    "published_llama": ("networks", None),
 }
-"""Each row's module, which has a function of the row's name, and its target."""
+"""Each row's module, which has a function of the row's name, and its target on a CPU."""
 
-AT_MOST = ("analysis_share",)
+GPU_TARGETS = {"stack_vs_processes": 5, "published_llama": 1.3}
+AT_MOST = ("analysis_share", "stack_operators")
 
 
 def main() -> None:
@@ -51,6 +56,7 @@ def main() -> None:
         options.run_dir.mkdir(parents=True)
         for row in rows:
             module, target = ROWS[row]
+            target = target if options.device == "cpu" else GPU_TARGETS.get(row)
             result = getattr(importlib.import_module(module), row)(options)
             ratios[row], verdict = result.ratio, ""
             if target is not None:

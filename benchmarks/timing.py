@@ -41,6 +41,13 @@ def race(
     return Result(ratios, f"{name}: {median(ratios):.3g} ({own:.3g} ms against {other:,.4g})")
 
 
+def fastest(calls: dict[str, Callable[[], object]]) -> str:
+    """The name of the quickest of several ways to do one thing. Their first calls are not timed."""
+    for call in calls.values():
+        call()
+    return min(calls, key=lambda name: median(seconds(calls[name]) for _ in range(3)))
+
+
 def lowest(results: list[Result]) -> Result:
     """The worst of several races, with the details of all."""
     worst = min(results, key=lambda result: result.ratio)

@@ -16,6 +16,7 @@ from emergence.core import ranks
 from emergence.datamodules import Language, Windows
 from emergence.datamodules.examples import IGNORED
 from emergence.lightning_modules import Intervention
+from emergence.lightning_modules.networks.transformer import linear
 from emergence.onsets import Mechanism
 
 
@@ -188,3 +189,10 @@ class NeverConnects(Callback):
         ranks.CONNECTING_PATIENCE = timedelta(seconds=1)
         if os.environ["RANK"] == "1":
             ranks._check_gloo_connects = lambda: (time.sleep(6), os._exit(0))
+
+
+class Convolving(Callback):
+    """Makes this process compute linear maps as it would on an AMD processor with AVX-512."""
+
+    def __init__(self):
+        linear.CONVOLUTION_IS_FASTER = True

@@ -17,6 +17,7 @@ EXPECTED_WARNINGS = (
     ".*find_unused_parameters=True was specified",
     ".*DeepSpeed Stage 3 checkpoint",
     ".*LeafSpec",
+    ".*do not obey the gradient layout contract",  # A stack's gradients are views of one matrix.
     ".*torch.distributed.*_tensor` is deprecated",  # by DeepSpeed, at every step
     r".*callbacks used to create the checkpoint.*\['Timer'\]",  # max_time starts anew each time
 )

@@ -55,7 +55,8 @@ def test_each_zero_stage_gives_the_same_run(alone, tmp_path, strategy, ranks):
 @needs_deepspeed
 def test_sharded_weights_give_the_same_run_where_a_linear_map_is_a_convolution(tmp_path):
     large = [*DEMANDING, "--data.batch_size=32", "--trainer.max_steps=3"]
-    job = Job(tmp_path / "run", *large, "--config=strategy/zero3", ranks=2)
+    on_amd = "--trainer.callbacks=tests.plugins.Convolving"
+    job = Job(tmp_path / "run", *large, on_amd, "--config=strategy/zero3", ranks=2)
     assert_close(job.finish(), fit(tmp_path / "alone", *large), 1e-5)
 
 

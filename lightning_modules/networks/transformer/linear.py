@@ -1,5 +1,8 @@
 """A linear map that is quick on a CPU."""
 
+from pathlib import Path
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,6 +13,16 @@ IMAGES = 16
 FEWEST_PRODUCTS = 1 << 23
 """Below this many multiplications, oneDNN's set-up costs more than it saves."""
 
+CONVOLUTION_IS_FASTER = (
+    torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and torch.backends.mkl.is_available()
+    and (cpus := Path("/proc/cpuinfo")).exists()
+    and "AuthenticAMD" in cpus.read_text()
+)
+"""torch gives a float32 product to MKL, which does not use an AMD processor's AVX-512, and a
+convolution to oneDNN, which does. On any other processor the product is at least as fast. The
+choice is not made by timing, since a run must compute the same bits each time."""
+
 
 def is_stacked(tensor: Tensor) -> bool:
     """Whether `torch.func.vmap` is running the network on several models' weights at once."""
@@ -17,24 +30,55 @@ def is_stacked(tensor: Tensor) -> bool:
 
 
 def linear(vectors: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`, computed as a 1 × 1 convolution where that is faster.
-
-    torch gives a float32 matrix product to MKL, which on AMD processors reaches half the speed of
-    the oneDNN kernels that a convolution gets.
-    """
+    """`functional.linear`, computed as a 1 × 1 convolution where that is faster."""
     outputs, inputs = weight.shape
     if (
-        vectors.is_cpu
+        CONVOLUTION_IS_FASTER
+        and vectors.is_cpu
         and vectors.numel() % (IMAGES * inputs) == 0
         and vectors.numel() * outputs >= FEWEST_PRODUCTS
-        and not (
-            torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling() or is_stacked(weight)
-        )
+        and not (torch.is_autocast_enabled("cpu") or is_stacked(weight))
     ):
-        images = vectors.reshape(IMAGES, -1, 1, inputs).permute(0, 3, 1, 2)
-        mapped = functional.conv2d(images, weight[:, :, None, None], bias)
-        return mapped.permute(0, 2, 3, 1).reshape(*vectors.shape[:-1], outputs)
+        if not torch.compiler.is_compiling():
+            return _convolve(vectors, weight, bias)
+        mapped = _opaque(vectors, weight)
+        return mapped if bias is None else mapped + bias
     return functional.linear(vectors, weight, bias)
+
+
+def _images(vectors: Tensor) -> Tensor:
+    return vectors.reshape(IMAGES, -1, 1, vectors.shape[-1]).permute(0, 3, 1, 2)
+
+
+def _convolve(vectors: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    mapped = functional.conv2d(_images(vectors), weight[:, :, None, None], bias)
+    return mapped.permute(0, 2, 3, 1).reshape(*vectors.shape[:-1], len(weight))
+
+
+# The compiler would turn the convolution back into a product. It leaves these operators as they
+# are, and still fuses the work between them.
+@torch.library.custom_op("emergence::linear", mutates_args=())
+def _opaque(vectors: Tensor, weight: Tensor) -> Tensor:
+    return _convolve(vectors, weight).contiguous()
+
+
+@torch.library.custom_op("emergence::linear_weight_gradient", mutates_args=())
+def _weight_gradient(vectors: Tensor, gradient: Tensor) -> Tensor:
+    shape = gradient.shape[-1], vectors.shape[-1]
+    found = nn.grad.conv2d_weight(_images(vectors), (*shape, 1, 1), _images(gradient))
+    return found.reshape(shape).contiguous()
+
+
+def _backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    vectors, weight = context.saved_tensors
+    return _opaque(gradient, weight.T.contiguous()), _weight_gradient(vectors, gradient)
+
+
+_opaque.register_fake(lambda vectors, weight: vectors.new_empty(*vectors.shape[:-1], len(weight)))
+_weight_gradient.register_fake(lambda x, gradient: x.new_empty(gradient.shape[-1], x.shape[-1]))
+_opaque.register_autograd(
+    _backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+)
 
 
 class Linear(nn.Linear):
