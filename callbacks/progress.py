@@ -30,6 +30,7 @@ class Progress(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._first, self._began = trainer.global_step, time.monotonic()
         self._step, self._printed = self._first, self._began
+        self._loss_step = self._first
         if trainer.is_global_zero and sys.stdout.isatty():
             total = self.last_step
             self._bar = tqdm(
@@ -44,6 +45,8 @@ class Progress(Callback):
         self._step = trainer.global_step
         now = time.monotonic()
         step, last = trainer.global_step, self.last_step
+        if module.step_log or step == last:
+            self._loss_step = step
         if self._bar is not None:
             self._bar.set_postfix_str(", ".join(self._shown(trainer)), refresh=False)
             self._bar.update()
@@ -60,7 +63,14 @@ class Progress(Callback):
 
     def _shown(self, trainer: Trainer) -> list[str]:
         latest = trainer.callback_metrics
-        return [form.format(latest[name]) for name, form in self._formats.items() if name in latest]
+        shown = {
+            name: form.format(latest[name])
+            for name, form in self._formats.items()
+            if name in latest
+        }
+        if self._bar is None and self._loss_step < self._step and "train/loss" in shown:
+            shown["train/loss"] += f" at step {self._loss_step:,}"
+        return list(shown.values())
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self._bar is not None:

@@ -32,7 +32,7 @@ def describe(stream: Stream, tokens: int, samples: int) -> dict[str, Any]:
         "context": language.context,
         "windows": len(windows.tokens),
         "report": report,
-        "samples": [language.decode(window) for window in windows.tokens[:samples]],
+        "samples": [language.show(window) for window in windows.tokens[:samples]],
         "statistics": measure_windows(stream, windows),
         "sentence_lengths": dict(
             zip(

@@ -133,6 +133,13 @@ class Language(ABC):
             found.append(ids[known])
         return found
 
+    def show(self, window: np.ndarray) -> str:
+        """Decode a window for people to read, without the padding at its end."""
+        end = len(window)
+        while end > 1 and window[end - 1] == window[end - 2] and window[end - 1] in self.special:
+            end -= 1
+        return self.decode(window[:end])
+
     def decode(self, tokens: Iterable[int]) -> str:
         """Convert ids to words, separated by spaces."""
         names, ids = self.vocabulary, [int(token) for token in tokens]

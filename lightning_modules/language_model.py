@@ -258,7 +258,7 @@ class LanguageModel(LightningModule):
         trainer, step = self.trainer, self.global_step + 1
         every = trainer.log_every_n_steps  # type: ignore[attr-defined]
         logged, self.step_log = every and (step % every == 0 or step == 1), {}
-        if not (logged or self._monitored):
+        if not (logged or self._monitored or step == trainer.max_steps):
             return
         sums = batch_sums(total, logits, batch)
         self._step_sums: Tensor = self._step_sums + sums if part else sums

@@ -196,3 +196,14 @@ class Convolving(Callback):
 
     def __init__(self):
         linear.CONVOLUTION_IS_FASTER = True
+
+
+@dataclass
+class Described(Validation):
+    """How often the <top> guess is right.
+
+    This paragraph is not shown.
+    """
+
+    def onsets(self):
+        return [Mechanism("accuracy")]

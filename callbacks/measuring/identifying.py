@@ -122,6 +122,12 @@ def with_first_windows(identity: Identity, stream: Stream) -> Identity:
 def define_metrics(identity: Identity, metrics: Mapping[str, Metric]) -> dict[str, Definition]:
     """The definition of each metric in a config, by its name."""
     return {
-        name: Definition.within(identity, name, metric.version, metric.stride)
+        name: Definition.within(identity, name, metric.version, metric.stride, _about(type(metric)))
         for name, metric in metrics.items()
     }
+
+
+def _about(kind: type) -> str:
+    """The first paragraph of a plug-in's docstring. A dataclass with none has its signature."""
+    text = " ".join((kind.__doc__ or "").split("\n\n")[0].split())
+    return "" if is_shipped(kind) or text.startswith(f"{kind.__name__}(") else text

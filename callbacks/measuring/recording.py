@@ -176,4 +176,4 @@ class Recording(ExitStack):
         self.logger.overview(rules)
         self.logger.hyperparameters(config, ["train/loss", *timed_scores(rules)])
         windows = self._stream.windows("validation", np.arange(SAMPLES_SHOWN)).tokens
-        self.logger.text(0, "language/samples", "\n\n".join(map(language.decode, windows)))
+        self.logger.text(0, "language/samples", "\n\n".join(map(language.show, windows)))

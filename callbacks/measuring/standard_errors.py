@@ -12,17 +12,25 @@ REFITS = 7
 """How many times a metric fits again to resampled data, for the error that its fit adds."""
 
 
-def ratio_error(totals: Tensor, counts: Tensor) -> float:
-    """The standard error of `totals.sum() / counts.sum()`, with one entry for each example.
+def ratio(totals: Tensor, counts: Tensor) -> tuple[float, Tensor]:
+    """`totals.sum() / counts.sum()`, and each example's influence on it, by the delta method.
 
-    A window's positions are not independent, so each window counts as one sample. The result is NaN
-    if there are fewer than two examples.
+    The first axis of both is the example. A window's positions are not independent, so each window
+    counts as one sample.
     """
-    if len(totals) < 2:
-        return np.nan
-    totals, counts = totals.double(), counts.double()
-    residuals = totals - totals.sum() / counts.sum() * counts
-    return float(residuals.std() / counts.mean() / len(totals) ** 0.5)
+    totals, counts = (each.double().reshape(len(each), -1).sum(1) for each in (totals, counts))
+    value = totals.sum() / counts.sum()
+    return float(value), (totals - value * counts) / counts.mean()
+
+
+def error_of_mean(values: Tensor) -> float:
+    """The standard error of a mean, which is NaN for fewer than two values."""
+    return float(values.std() / len(values) ** 0.5) if len(values) > 1 else np.nan
+
+
+def ratio_error(totals: Tensor, counts: Tensor) -> float:
+    """The standard error of a `ratio`."""
+    return error_of_mean(ratio(totals, counts)[1])
 
 
 class _Resampled(Mapping[str, Tensor]):
@@ -32,7 +40,7 @@ class _Resampled(Mapping[str, Tensor]):
         self._rows, self._indices = rows, torch.as_tensor(indices)
 
     def __getitem__(self, name: str) -> Tensor:
-        return self._rows[name][self._indices]
+        return self._rows[name].index_select(0, self._indices)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._rows)

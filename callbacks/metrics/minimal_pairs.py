@@ -18,7 +18,6 @@ from emergence.callbacks.measuring.sentence_scores import (
     log_probs,
     pseudo_log_probs,
 )
-from emergence.callbacks.measuring.standard_errors import ratio_error
 from emergence.datamodules.baselines import ngram_log_probs
 from emergence.datamodules.files.formats import TableFormat, listed
 from emergence.datamodules.files.lines import fault, note

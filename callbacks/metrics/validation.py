@@ -1,14 +1,13 @@
 """Held-out loss and accuracy, and the loss against position in the context."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 from torch.nn import functional
 
 from emergence.callbacks.measuring.figures import lines
 from emergence.callbacks.measuring.metric import Chunk, Metric, Rows, Summary
+from emergence.callbacks.measuring.standard_errors import error_of_mean, ratio
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.stream import Stream
 from emergence.errors import require
@@ -33,6 +32,8 @@ class Validation(Metric):
     split: str = "validation"
     chunk: int = 32
 
+    resamples = 0  # the errors have a closed form
+
     def check(self, stream: Stream, model: Model) -> None:
         stream.check_counts(windows=self.windows)
 
@@ -48,34 +49,19 @@ class Validation(Metric):
         hit = logits.argmax(-1) == targets
         return {"loss": loss.view_as(targets), "hit": hit, "scored": targets != IGNORED}
 
-    def summarize_scalars(self, rows: Mapping[str, Tensor]) -> Summary:
-        losses, scored = rows["loss"].double(), rows["scored"]
-        # A position that has no target has a loss of 0, and never counts as correct.
-        totals, counts = losses.sum(0).numpy(), scored.sum(0).numpy()
-        if not counts.any():
-            return Summary()
-        scores = {
-            "loss": float(totals.sum() / counts.sum()),
-            "accuracy": int(rows["hit"].sum()) / int(counts.sum()),
-        }
-        quarter = len(counts) // 4
-        early, late = slice(0, quarter), slice(len(counts) - quarter, None)
-        if self._ordered and counts[early].any() and counts[late].any():
-            first, last = (totals[part].sum() / counts[part].sum() for part in (early, late))
-            scores["context_gain"] = float(first - last)
-        nulls = {
-            "loss": float(np.log(self._outputs)),
-            "accuracy": 1 / self._outputs,
-            "context_gain": 0.0,
-        }
-        return Summary(scores, {name: nulls[name] for name in scores})
-
     def summarize(self, rows: Rows) -> Summary:
-        scored, chance, summary = (
-            rows["scored"],
-            np.log(self._outputs),
-            self.summarize_scalars(rows),
-        )
+        # A position that has no target has a loss of 0, and never counts as correct.
+        losses, scored, chance = rows["loss"].double(), rows["scored"], float(np.log(self._outputs))
+        quarter = scored.shape[1] // 4
+        early, late = slice(0, quarter), slice(scored.shape[1] - quarter, None)
+        summary = Summary(nulls={"loss": chance, "accuracy": 1 / self._outputs})
+        means = {"loss": ratio(losses, scored), "accuracy": ratio(rows["hit"], scored)}
+        if self._ordered and scored[:, early].any() and scored[:, late].any():
+            first, last = (ratio(losses[:, part], scored[:, part]) for part in (early, late))
+            means["context_gain"] = first[0] - last[0], first[1] - last[1]
+            summary.nulls["context_gain"] = 0.0
+        for name, (mean, influences) in means.items():
+            summary.scalars[name], summary.errors[name] = mean, error_of_mean(influences)
         if scored.shape[1] > 1:
             curve = (rows["loss"].sum(0) / scored.sum(0)).numpy()
             summary.arrays["loss_by_position"] = curve

@@ -59,10 +59,9 @@ def main(arguments: list[str]) -> None:
     # These import SciPy and matplotlib, which --help does not need.
     from emergence.reporting.estimates import emergences, in_words
     from emergence.reporting.law_fits import swept_laws
-    from emergence.reporting.runs import group, shown
+    from emergence.reporting.runs import folder_of, group, shown
     from emergence.reporting.verdicts import judge
     from emergence.reporting.writing import write_report
-    from emergence.run.folder import RunFolder
     from emergence.run.reading import read_runs
     from emergence.sweeping.folder import SweepFolder
 
@@ -77,10 +76,7 @@ def main(arguments: list[str]) -> None:
     runs, unreadable = read_runs(home, wanted)
     missing = [n for n in wanted if not any(n in run.curves or n in run.onsets for run in runs)]
     for name in set(missing) & set(chain(options.scores, options.headline, *options.relate)):
-        close = difflib.get_close_matches(
-            name,
-            RunFolder(home if RunFolder(home).exists() else home / runs[0].name).table.curves(),
-        )
+        close = difflib.get_close_matches(name, folder_of(runs[0], home).table.curves())
         raise UserError(
             f"no run has logged {name}" + (f"; try {', '.join(close)}" if close else "")
         )

@@ -109,7 +109,8 @@ def _run(options: argparse.Namespace, overrides: list[str], arguments: list[str]
         print()
         report.main([str(folder.path)])
     else:
-        print(f"\nemergence report {shlex.quote(str(folder.path))}")
+        place = shlex.quote(str(folder.path))
+        print(f"\nemergence watch {place}\nemergence report {place}")
     return failures
 
 

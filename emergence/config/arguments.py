@@ -1,6 +1,5 @@
 """Prepare command lines and config files for the parser. Nothing here imports torch."""
 
-import difflib
 import json
 import re
 from collections.abc import Collection, Mapping
@@ -8,28 +7,28 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
+from emergence.config.catalogue import config_files, suggest
 from emergence.core.changes import Timeline, read_changes
 from emergence.core.classes import describe
 from emergence.core.settings import flatten
 from emergence.core.yaml_files import EXPONENT, load_yaml, parse_number, read_config
 from emergence.errors import require
 
-SHIPPED = Path(__file__).parent.with_name("configs").resolve()
 _HOLDS_CLASS = re.compile(r"data\.language|model\.(network|optimizer)|(metrics|interventions)\.\w+")
 _MISREAD_NUMBER = re.compile(r"(\[|\{\s*\w+:).*(?:(?<![\w.])0\d|\d,\d{3}|switches)", re.DOTALL)
 _CLASS = re.compile(r"([A-Za-z_]\w*\.)*[A-Z]\w*")
 
 
-def find_config(name: str) -> Path:
-    """Find a config file by its path, or a shipped one by a name such as `strategy/ddp`."""
+def find_config(name: str, kind: str = "configs") -> Path:
+    """Find a file by its path, or a shipped one of `configs` or `sweeps` by its name."""
     if (path := Path(name).expanduser()).exists() and not path.is_dir():
         return path
     short = name.removeprefix("configs/").removesuffix(".yaml")
-    shipped = {str(p.relative_to(SHIPPED).with_suffix("")): p for p in SHIPPED.rglob("*.yaml")}
-    close = difflib.get_close_matches(short, shipped, 3) or sorted(
-        n for n in shipped if "/" not in n
+    short, shipped = short.removeprefix(f"{kind}/"), config_files(kind)
+    require(
+        short in shipped,
+        f"{name} is no file and no shipped {kind[:-1]}; try {suggest(short, shipped)}",
     )
-    require(short in shipped, f"{name} is no file and no shipped config; try {', '.join(close)}")
     return shipped[short]
 
 

@@ -12,6 +12,7 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace, _typehints
 
 from emergence.config.arguments import CommandLine
+from emergence.config.catalogue import CLASSES, catalogue, suggest
 from emergence.config.locating import locate_files
 from emergence.core.classes import class_path, require_trusted
 from emergence.core.exports import import_all, module_names
@@ -20,6 +21,8 @@ from emergence.run.table import check_name
 
 NAMED = ("metrics", "interventions")
 """The groups of a config in which the user gives each entry a name."""
+
+_KINDS = {"data.language": "languages", "model.network": "networks"}
 
 
 def allow_plugins() -> None:
@@ -102,7 +105,7 @@ def parse(
     try:
         parsed = parser.parse_args(line.arguments)
     except ArgumentError as error:
-        raise UserError(one_line(str(error))) from None
+        raise UserError(_unknown_class(line, str(error)) or one_line(str(error))) from None
     locate_files(parsed, groups, line)
     config = yaml.safe_load(parser.dump(parsed, skip_unset=False))
     # Drop the names of removed metrics, which would be refused if this config were used again.
@@ -110,6 +113,25 @@ def parse(
         if kept := {name: each for name, each in config.pop(group, {}).items() if each}:
             config[group] = kept
     return parsed, config
+
+
+def _unknown_class(line: CommandLine, message: str) -> str | None:
+    """Name the class that the parser could not find, if that is its error, and the near ones."""
+    for key, name in line.given:
+        holder = key.removesuffix(".class_path")
+        kind = _KINDS.get(holder) or (holder.count(".") == 1 and holder.partition(".")[0])
+        bare = isinstance(name, str) and name.isidentifier() and name in message
+        if (
+            kind in CLASSES
+            and bare
+            and "dot import path" in message
+            and name not in (known := catalogue(str(kind)))
+        ):
+            return (
+                f"{holder}: {name} is none of our {kind}; try {suggest(name, known)}, or name a "
+                "class of your own as MODULE.CLASS"
+            )
+    return None
 
 
 def instantiate(parser: ArgumentParser, parsed: Namespace) -> Namespace:

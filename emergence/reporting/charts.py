@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
@@ -15,12 +16,18 @@ from emergence.reporting.sheets import Sheet
 STYLE = {
     "text.parse_math": False,  # a user's names stay text
     "pdf.fonttype": 42,
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "font.size": 8,
+    "axes.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+
+COLUMN_INCHES, PAGE_INCHES = 3.4, 7.0
+"""The width of a column and of the text in a two-column paper."""
+
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+"""Okabe and Ito's colours, which colour-blind readers can tell apart, without their yellow."""
 
 MOST_PANELS = 12
 MOST_LABELS = 20
@@ -34,15 +41,19 @@ class Chart:
     sheet: Sheet
 
 
-def panels(titles: list[str], shared: bool = True) -> tuple[Figure, list[Axes]]:
-    """Create a figure with titled axes, up to three in a row."""
-    columns = 2 if len(titles) == 4 else min(len(titles), 3)
+def panels(
+    titles: list[str], shared: bool = True, columns: int | None = None
+) -> tuple[Figure, list[Axes]]:
+    """Create a figure with titled axes. One panel is a column wide, and several a page."""
+    columns = columns or (2 if len(titles) == 4 else min(len(titles), 3))
     rows = -(-len(titles) // columns)
-    size = (5.2, 3.6) if len(titles) == 1 else (3.5 * columns, 2.8 * rows)
-    figure = Figure(figsize=size, dpi=130, layout="constrained")
+    size = (COLUMN_INCHES, 2.5) if len(titles) == 1 else (PAGE_INCHES, 2.2 * rows)
+    figure = Figure(figsize=size, dpi=220, layout="constrained")
     grid = figure.subplots(rows, columns, sharey=shared, squeeze=False).ravel()
     for axes, title in zip(grid, titles, strict=False):
-        axes.set_title(wrapped(title))
+        axes.set_title(
+            "\n".join(wrapped(line, min(48, 100 // columns)) for line in title.split("\n"))
+        )
     for axes in grid[len(titles) :]:
         axes.remove()
     return figure, list(grid[: len(titles)])
@@ -55,19 +66,24 @@ def wrapped(text: str, width: int = 46) -> str:
 
 def colours(count: int) -> np.ndarray:
     """Choose RGBA colours [count, 4] that are as distinct as their number allows."""
-    if count <= MOST_LABELS:
-        return colormaps["tab20"]((2 * np.arange(count)) % 20 + np.arange(count) // 10)
-    return colormaps["viridis"](np.linspace(0, 1, count))
+    if count <= len(PALETTE):
+        return to_rgba_array(PALETTE)[:count]
+    return colormaps["viridis"](np.linspace(0, 0.95, count))
 
 
 def legend(figure: Figure, handles: dict) -> None:
-    """Add a legend to the right of the axes, and enlarge the figure to fit it."""
+    """Add a legend below the axes, and make the figure taller to fit it."""
     if 0 < len(handles) <= MOST_LABELS:
-        labels = [wrapped(label) for label in handles]
-        lines = [line for label in labels for line in label.splitlines()]
-        figure.set_figwidth(figure.get_figwidth() + 0.6 + 0.065 * max(map(len, lines)))
-        figure.set_figheight(max(figure.get_figheight(), 0.2 * len(lines) + 0.4))
-        figure.legend(handles.values(), labels, loc="outside right upper")
+        labels = [wrapped(label, 44) for label in handles]
+        inches = 0.55 + 0.065 * max(
+            len(line) for label in labels for line in [*label.splitlines(), ""]
+        )
+        columns = max(1, min(len(labels), int(figure.get_figwidth() / inches)))
+        lines = -(-len(labels) // columns) * max(label.count("\n") + 1 for label in labels)
+        figure.set_figheight(figure.get_figheight() + 0.16 * lines + 0.1)
+        figure.legend(
+            handles.values(), labels, loc="outside lower center", ncols=columns, columnspacing=1
+        )
 
 
 def plain_log(axis: Axis) -> None:

@@ -10,18 +10,17 @@ from matplotlib.patches import Patch
 from emergence.core.arrays import load_arrays
 from emergence.reporting import charts
 from emergence.reporting.charts import MOST_PANELS, Chart
-from emergence.reporting.runs import Condition, Run
+from emergence.reporting.runs import Condition, Run, folder_of
 from emergence.reporting.sheets import Sheet
 from emergence.run.circuit import COLOURS, ROLES, HeadCircuit
-from emergence.run.folder import RunFolder
+from emergence.run.glossary import kind_of
 
 History = dict[int, HeadCircuit]
 
 
 def _histories(run: Run, home: Path) -> Iterator[tuple[str, History]]:
     """Yield each `Circuit` metric's name, with its circuit at each step after 0."""
-    folder = RunFolder(home if RunFolder(home).exists() else home / run.name)
-    kinds = {n: each.identity.settings.get(f"metrics.{n}") for n, each in run.definitions.items()}
+    folder, kinds = folder_of(run, home), {n: kind_of(run.definitions, n) for n in run.definitions}
     for name, steps in folder.measured_steps(n for n in kinds if kinds[n] == "Circuit").items():
         stored = {step: load_arrays(folder.arrays(name, step)) for step in steps if step}
         if history := {at: HeadCircuit.from_arrays(a) for at, a in stored.items() if "edges" in a}:
@@ -60,7 +59,7 @@ def _last_circuits(name: str, histories: dict[str, History], ending: str) -> Cha
         "Heads are named layer.head. A wider arrow carries more of the behaviour, and a dotted one "
         "works against it or makes up for a loss." + ending
     )
-    return Chart(figure, Sheet(f"circuit-{name}", f"The circuit: {name}", caption, rows))
+    return Chart(figure, Sheet(f"circuit-{name}", "The circuit at the last step", caption, rows))
 
 
 def _roles(name: str, histories: dict[str, History], ending: str) -> Chart:
@@ -93,4 +92,4 @@ def _roles(name: str, histories: dict[str, History], ending: str) -> Chart:
         axes.set(xlabel="evaluated step", ylabel="head")
     charts.legend(figure, {role: Patch(color=c) for role, c in zip(ROLES, COLOURS, strict=True)})
     caption = "A head's role is its strongest kind of path. Dots mark the necessary set." + ending
-    return Chart(figure, Sheet(f"roles-{name}", f"Each head's role: {name}", caption, rows))
+    return Chart(figure, Sheet(f"roles-{name}", "Each head's role over training", caption, rows))

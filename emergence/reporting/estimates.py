@@ -103,6 +103,15 @@ class Emergence:
         return onset_split(list(self.sound.values()))
 
     @cached_property
+    def transient(self) -> bool:
+        """Whether it faded in most of the runs that had it, and others ended without an onset.
+
+        Those others may have had it too briefly to confirm, so their onsets need not lie later.
+        """
+        without = len(self.sound) - len(self.found) - self.counts["unconfirmed"]
+        return without > 0 and 2 * self.counts["faded"] > len(self.found)
+
+    @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The bounds on the log of each sound onset from which estimates are made."""
         lows, highs = log_bounds(list(self.sound.values()))
@@ -114,7 +123,7 @@ class Emergence:
     @cached_property
     def posterior(self) -> Posterior | None:
         """The posterior of the log of the median onset. It assumes one group of seeds."""
-        return None if self.split else posterior(*self.bounds)
+        return None if self.split or self.transient else posterior(*self.bounds)
 
     @cached_property
     def last_step(self) -> int:
@@ -139,7 +148,7 @@ class Emergence:
         return self._median([onset.knot for onset in self.sound.values()])
 
     def _median(self, steps: list[float | None]) -> float | None:
-        if self.split or not self.found:
+        if self.split or self.transient or not self.found:
             return None
         if 2 * steps.count(0) > len(steps):
             return 0.0
@@ -193,6 +202,8 @@ class Emergence:
             return f"not by step {min(map(censored_at, self.sound.values())):,}"
         if self.split:
             return str(self.split)
+        if self.transient:
+            return "no median, since it did not last in most of the runs that had it"
         if self.step == 0:
             return "present from the start"
         if self.posterior is None:

@@ -52,17 +52,20 @@ def _tally(each: Emergence) -> str:
     return "\n".join(lines)
 
 
-def onset_chart(found: list[Emergence]) -> Iterator[Chart]:
+def onset_chart(found: list[Emergence], mechanism: str | None = None) -> Iterator[Chart]:
     """Plot one mechanism's onset in every run, and its estimate for each condition."""
     if not any(onset.step for each in found for onset in each.onsets.values()):
         return
     drawn, name = found[:MOST_ROWS], found[0].name
-    figure, (axes,) = charts.panels([name])
+    figure, (axes,) = charts.panels([mechanism or name])
     labels = [
-        charts.wrapped(each.condition.label + (" (seeds split)" if each.split else ""), 70)
+        charts.wrapped(each.condition.title + (" (seeds split)" if each.split else ""), 50)
         for each in drawn
     ]
-    figure.set_size_inches(4.6 + 0.06 * min(70, max(map(len, labels))), 1.2 + 0.32 * len(drawn))
+    figure.set_size_inches(
+        charts.PAGE_INCHES if max(map(len, labels)) > 18 else charts.COLUMN_INCHES,
+        0.9 + 0.32 * len(drawn),
+    )
     points: dict[str, list[Cell]] = {mark: [] for mark in MARKS}
     for row, each in enumerate(drawn):
         for mark, step in map(_mark, each.onsets.values()):
@@ -91,7 +94,9 @@ def onset_chart(found: list[Emergence]) -> Iterator[Chart]:
         for each in found
         for run, onset in each.onsets.items()
     ]
-    yield Chart(figure, Sheet(f"onset-{name}", f"Onset of {name}", caption, rows))
+    yield Chart(
+        figure, Sheet(f"onset-{name}", f"Each run's onset: {mechanism or name}", caption, rows)
+    )
 
 
 def _draw_estimate(axes: Axes, each: Emergence, height: float) -> None:

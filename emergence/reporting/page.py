@@ -1,6 +1,8 @@
 """The report as one HTML page that needs no other file."""
 
 import base64
+import re
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
@@ -8,20 +10,26 @@ from emergence.reporting.runs import shown
 from emergence.reporting.sheets import Sheet, known
 
 MOST_ROWS = 300
-LONGEST_LINE = 60
 
 STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; margin: 2em auto; max-width: 80em; padding: 0 1em }
-section { margin-top: 2.2em }
-section:has(img) { display: inline-block; vertical-align: top }
-section:has(img) p { max-width: 36em; margin-right: 2em }
-h2 { margin-bottom: .2em; font-size: 1.2em }
-p { margin: .3em 0; max-width: 60em; color: #444 } img { max-width: 100%; zoom: .85 }
-div { overflow: auto; max-height: 36em } table { border-collapse: collapse; font-size: 13px }
-th, td { padding: .2em .6em; border-bottom: 1px solid #ddd; text-align: left; white-space: nowrap }
-th { position: sticky; top: 0; background: #eee } .number { text-align: right }
-.long { white-space: normal; min-width: 26em }
+body { font: 16px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 62em; padding: 0 1em;
+  color: #1a1a1a; overflow-wrap: break-word }
+h2 { margin: 1.8em 0 .3em; border-bottom: 1px solid #ccc } h3 { margin: 1.3em 0 .2em }
+p { margin: .4em 0; max-width: 52em } .finding { font-size: 1.1em }
+.small, figcaption { font-size: 14px; color: #555; max-width: 60em }
+figure { margin: 1em 0 } img { max-width: 100% }
+details { margin: .7em 0 } summary { cursor: pointer; color: #0b5394 }
+details > :not(summary) { margin-left: 1em }
+table { border-collapse: collapse; font-size: 14px; margin: .6em 0 }
+th, td { padding: .2em .6em; border-bottom: 1px solid #ddd; text-align: left; vertical-align: top }
+th { background: #eee } .number { text-align: right }
+.wide { font-size: 11px } .wide th, .wide td { padding: .2em .3em; overflow-wrap: anywhere }
+.wide .number { white-space: nowrap }
 """
+
+WIDE_COLUMNS = 8
+DOTS_PER_PIXEL = 1.4
+"""A figure has this many dots for each pixel that it takes on the page, so that it stays sharp."""
 
 
 def number(value: float) -> str:
@@ -34,46 +42,74 @@ def _cell(value: Any) -> str:
         return "<td></td>"
     if isinstance(value, int | float) and not isinstance(value, bool):
         return f'<td class="number">{number(value)}</td>'
-    text = shown(value)
-    opening = '<td class="long">' if len(text) > LONGEST_LINE else "<td>"
-    return f"{opening}{escape(text)}</td>"
+    # A long name may break after a slash or a comma.
+    return "<td>" + re.sub("([/,])", r"\1<wbr>", text(value)) + "</td>"
 
 
-def _section(sheet: Sheet, files: list[str], body: str) -> str:
-    links = " · ".join(f'<a href="{escape(name)}">{escape(name)}</a>' for name in files)
-    head = f"<h2>{escape(shown(sheet.title))}</h2><p>{escape(sheet.caption)}</p>"
-    return f"<section>{head}{body}<p>{links}</p></section>"
+def text(value: Any) -> str:
+    """Any value as text that holds no markup."""
+    return escape(shown(value))
 
 
-def table_section(sheet: Sheet, files: list[str]) -> str:
-    """Render a sheet as a table, truncated if it is long."""
-    columns = sheet.columns
-    lines = ["".join(f"<th>{escape(shown(column))}</th>" for column in columns)]
-    lines += ["".join(_cell(row.get(c)) for c in columns) for row in sheet.rows[:MOST_ROWS]]
-    body = "<div><table>" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
-    if len(sheet.rows) > MOST_ROWS:
-        body += f"<p>The first {MOST_ROWS} of {len(sheet.rows):,} rows are shown.</p>"
-    return _section(sheet, files, body)
+def paragraph(words: str, style: str = "") -> str:
+    """Render a paragraph, if it has any words."""
+    return f'<p class="{style}">{text(words)}</p>' if words else ""
 
 
-def figure_section(sheet: Sheet, files: list[str], png: bytes) -> str:
-    """Render a figure under its sheet's title and caption."""
-    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    return _section(sheet, files, f'<img alt="{escape(shown(sheet.title))}" src="{source}">')
+def heading(words: str, level: int = 2) -> str:
+    """Render a heading."""
+    return f"<h{level}>{text(words)}</h{level}>"
 
 
-def page(title: str, notes: list[str], sections: list[str]) -> str:
+def folded(title: str, parts: list[str]) -> str:
+    """Render parts that are hidden until their title is clicked, if there are any."""
+    return f"<details><summary>{text(title)}</summary>{''.join(parts)}</details>" if parts else ""
+
+
+def _links(files: list[str]) -> str:
+    return " · ".join(
+        f'<a href="{escape(name)}">{escape(name.rpartition(".")[2].upper())}</a>' for name in files
+    )
+
+
+def table(sheet: Sheet, files: list[str], only: Sequence[str] | None = None) -> str:
+    """Render a sheet, or `only` some of its columns. Empty columns and rows past a limit go."""
+    rows = sheet.rows[:MOST_ROWS]
+    columns = [
+        c for c in only or sheet.columns if any(known(r.get(c)) and r[c] != "" for r in rows)
+    ]
+    lines = ["".join(f"<th>{text(column).replace('_', ' ')}</th>" for column in columns)]
+    lines += ["".join(_cell(row.get(column)) for column in columns) for row in rows]
+    style = "wide" if len(columns) > WIDE_COLUMNS else ""
+    body = f'<table class="{style}">' + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
+    cut = f" The first {MOST_ROWS} of {len(sheet.rows):,} rows are shown." * (
+        len(sheet.rows) > MOST_ROWS
+    )
+    return f'{body}<p class="small">{text(sheet.caption + cut)} {_links(files)}</p>'
+
+
+def figure(sheet: Sheet, files: list[str], png: bytes) -> str:
+    """Render a figure over its sheet's title and caption."""
+    source, dots = (
+        f"data:image/png;base64,{base64.b64encode(png).decode()}",
+        int.from_bytes(png[16:20]),
+    )
+    image = f'<img alt="{text(sheet.title)}" width="{dots / DOTS_PER_PIXEL:.0f}" src="{source}">'
+    caption = f"<b>{text(sheet.title)}.</b> {text(sheet.caption)} {_links(files)}"
+    return f"<figure>{image}<figcaption>{caption}</figcaption></figure>"
+
+
+def page(title: str, parts: list[str]) -> str:
     """Render the whole page. Its content security policy forbids scripts and network requests."""
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-    title = escape(shown(title))
+    title = text(title)
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>",
-            *(f"<p>{escape(shown(note))}</p>" for note in notes),
-            *sections,
+            *parts,
             "</html>\n",
         ]
     )

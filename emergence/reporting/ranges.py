@@ -21,6 +21,7 @@ RANGES = {
     "Hydra": {"repair": UNBOUNDED, "slope": UNBOUNDED},
     "Induction": {"*prefix_matching*": SHARE, "*_token": SHARE, "*recall_accuracy": SHARE},
     "InductionOrder": {"accuracy/k*": SHARE, "attention/k*": SHARE, "duplicate_token/k*": SHARE},
+    "MinimalPairs": {"accuracy/*": SHARE, "difference/*": UNBOUNDED},
     "Oracle": {
         "kl/*": POSITIVE,
         "*/kl/*": POSITIVE,

@@ -11,7 +11,9 @@ from emergence.reporting.survival import Posterior, posterior
 def comparable(one: Emergence, other: Emergence) -> bool:
     """Whether each has sound runs that form one group, and one at least has a median onset."""
     pair = one, other
-    usable = all(each.sound and not each.split and each.step != 0 for each in pair)
+    usable = all(
+        each.sound and not (each.split or each.transient) and each.step != 0 for each in pair
+    )
     return usable and any(each.step for each in pair)
 
 

@@ -4,10 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from emergence.core.changes import describe_change
 from emergence.core.settings import short_names
 from emergence.onsets import Mechanism, Stages
+from emergence.run.definition import Definition
+from emergence.run.folder import RunFolder
 from emergence.run.pooling import pool, without_repeats
 from emergence.run.reading import Run as Run
 
@@ -29,6 +33,27 @@ class Condition:
         unset = (f"{shown(name)}=null" for name in self.values)
         return describe(self.values) or next(unset, "all runs")
 
+    @cached_property
+    def title(self) -> str:
+        """The label in words, such as `reliability 0.9, width 64`."""
+        own = {name: value for name, value in self.values.items() if value is not None}
+        config, parts = self.runs[0].identity.config, []
+        # A change is told whole, although a part may tell the conditions apart.
+        if any(name.endswith(("at_step", "changed")) for name in own):
+            own = {n: v for n, v in own.items() if not n.endswith(("at_step", "changed"))}
+            parts = [
+                f"{describe_change(c)} from step {int(at):,}" for at, c in config["changes"].items()
+            ]
+        parts[:0] = [f"{name.replace('_', ' ')} {_short(value)}" for name, value in own.items()]
+        if parts or not self.values:
+            return shown(", ".join(parts) or "all runs")
+        first = next(iter(self.values))
+        return (
+            "no change"
+            if first.endswith(("at_step", "changed"))
+            else f"no {shown(first).replace('_', ' ')}"
+        )
+
     @property
     def tokens_per_step(self) -> int:
         """The tokens in an optimiser step, or 0 if that is not known."""
@@ -46,6 +71,17 @@ class Condition:
     def withdrew(self, score: str) -> bool:
         """Whether the null of a score has been withdrawn in any of its runs."""
         return any(rule.withdrawn for rule in self.rules_of(score))
+
+
+def folder_of(run: Run, home: Path) -> RunFolder:
+    """The folder of a run that was read from `home`."""
+    return RunFolder(home if RunFolder(home).exists() else home / run.name)
+
+
+def definitions_of(conditions: list[Condition]) -> dict[str, Definition]:
+    """The metrics of all the runs, by name."""
+    runs = (run for each in conditions for run in each.runs)
+    return {name: each for run in runs for name, each in run.definitions.items()}
 
 
 def first_step(runs: Iterable[Run]) -> int:
@@ -78,6 +114,10 @@ def shown(value: Any) -> str:
         return {None: "null", True: "true", False: "false"}[value]
     text = str(list(value) if isinstance(value, tuple) else value)
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _short(value: Any) -> str:
+    return shown(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def describe(values: dict[str, Any]) -> str:

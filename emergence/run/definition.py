@@ -24,14 +24,18 @@ class Definition:
         identity: The metric's settings and its data.
         version: The version of the metric's code.
         stride: The metric is measured at every `stride`-th scheduled step.
+        about: The first paragraph of a plug-in's docstring, for the report.
     """
 
     identity: Identity
     version: int = 1
     stride: int = 1
+    about: str = ""
 
     @classmethod
-    def within(cls, run: Identity, name: str, version: int = 1, stride: int = 1) -> Self:
+    def within(
+        cls, run: Identity, name: str, version: int = 1, stride: int = 1, about: str = ""
+    ) -> Self:
         """Extract one metric's definition from a config that may also hold others, or a model."""
         config = metric_config(run.config, name)
         settings = Identity(config).settings
@@ -39,7 +43,7 @@ class Definition:
             {key: value for key, value in part.items() if key in settings}
             for part in (run.defaults, run.contents)
         )
-        return cls(Identity(config, defaults, contents, run.plugins), version, stride)
+        return cls(Identity(config, defaults, contents, run.plugins), version, stride, about)
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:

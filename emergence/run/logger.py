@@ -19,6 +19,7 @@ from emergence.core.monitoring import pixels
 from emergence.core.settings import flatten
 from emergence.onsets import ERROR, NULL, Mechanism, Stages, timed_scores
 from emergence.run.folder import RunFolder
+from emergence.run.glossary import headlines, meanings
 from emergence.run.measurements import HEADS, ROW_COUNT
 from emergence.run.summary import Summary
 from emergence.run.table import Row
@@ -108,13 +109,14 @@ class RunLogger:
         save_arrays(self.folder.arrays(metric, step), arrays)
 
     def overview(self, rules: list[Mechanism | Stages]) -> None:
-        """Lay out TensorBoard's Custom Scalars page, with every score that has an onset."""
+        """Lay out TensorBoard's Custom Scalars page, with the headline scores first."""
         scores = timed_scores(rules)
-        charts = {"all mechanisms": scores} if len(scores) > 1 else {}
+        leading = headlines(meanings(self.folder.definitions(), scores))
+        charts = {name: [name] for name in leading}
         for rule in rules:
             if isinstance(rule, Stages):
                 charts[rule.distance] = rule.scalars
-        charts |= {name: [name] for name in [*scores, "train/loss"]}
+        charts |= {name: [name] for name in [*scores, "train/loss"] if name not in charts}
         marks = list(map(_mark_tag, marked_steps(self.folder.config())))
         page = {
             title: ["Multiline", [f"^{re.escape(tag)}$" for tag in tags + marks]]

@@ -1,8 +1,9 @@
 """Read the results of the runs under a folder. They may still be training."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from emergence.errors import UserError, require
@@ -28,6 +29,8 @@ class Run:
         settings: The settings that decide its result, without the seeds, as `pool` gives them.
         seeds: Its seeds by their settings' names, as `pool` gives them.
         published: The name of the Hugging Face model that it measures, if it measures one.
+        parent: The folder that it was forked from, if it is a fork.
+        versions: The versions of Python and of the packages that it began under.
     """
 
     name: str
@@ -43,6 +46,8 @@ class Run:
     settings: Settings = field(default_factory=dict)
     seeds: Settings = field(default_factory=dict)
     published: str | None = None
+    parent: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
 
 
 def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Run:
@@ -75,18 +80,25 @@ def read_run(folder: RunFolder, name: str, scores: Collection[str] | None) -> Ru
         curves,
         {onset.name: onset for onset in find_onsets(rules, curves, evaluated)},
         published=(record.get("published") or {}).get("name"),
+        parent=(record.get("parent") or {}).get("path"),
+        versions=record.get("versions", {}),
     )
+
+
+def run_paths(home: Path) -> Iterator[Path]:
+    """Yield the run folders below a folder, at any depth."""
+    for parent, folders, files in os.walk(home):
+        if "run.json" in files:
+            folders.clear()
+            yield Path(parent)
+        folders.sort()
 
 
 def read_runs(home: Path, scores: Collection[str] | None) -> tuple[list[Run], dict[str, str]]:
     """Read every run at any depth, finished or not. Also return why any could not be read."""
     require(home.is_dir(), f"{home} is not a folder")
-    paths = []
-    for parent, folders, files in os.walk(home):
-        if "run.json" in files:
-            paths.append(Path(parent))
-            folders.clear()
-        require(len(paths) <= MAX_RUNS, f"{home} holds over {MAX_RUNS:,} runs; read a part of it")
+    paths = list(islice(run_paths(home), MAX_RUNS + 1))
+    require(len(paths) <= MAX_RUNS, f"{home} holds over {MAX_RUNS:,} runs; read a part of it")
     require(paths, f"{home} holds no runs: no folder in it has a run.json")
     runs, unreadable = [], {}
     for path in sorted(paths):

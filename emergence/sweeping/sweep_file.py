@@ -6,7 +6,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from emergence.config.arguments import SHIPPED, as_arguments, expand, find_config
+from emergence.config.arguments import as_arguments, expand, find_config
+from emergence.config.catalogue import SHIPPED
 from emergence.core.settings import flatten, short_names
 from emergence.core.yaml_files import read_config
 from emergence.errors import UserError, require
@@ -30,8 +31,7 @@ def read_sweep(name: str, overrides: list[str], seeds: int | None = None) -> Swe
         seeds: A number of seeds to use in place of the file's. None is then added.
     """
     shipped = SHIPPED / "sweeps"
-    known = not Path(name).is_file() and (shipped / f"{name}.yaml").is_file()
-    path = shipped / f"{name}.yaml" if known else find_config(name)
+    path = find_config(name, "sweeps")
     content = read_config(path)
     inside = path.resolve().is_relative_to(shipped)
     parts = path.resolve().relative_to(shipped).with_suffix("").parts if inside else [path.stem]

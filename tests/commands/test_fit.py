@@ -11,7 +11,7 @@ import torch
 import yaml
 
 from emergence.commands.fit import main
-from emergence.config.arguments import SHIPPED
+from emergence.config.catalogue import SHIPPED
 from emergence.core.arrays import load_arrays
 from emergence.datamodules import Documents, Stream
 from emergence.errors import UserError
@@ -102,7 +102,7 @@ def test_a_finished_run_is_left_alone_and_its_table_shown_again(run, capsys):
     assert stamps() == before
     shown = capsys.readouterr().out
     assert "not by step 12" in shown
-    assert shown.endswith(f"tensorboard --logdir {run.path}\n")
+    assert shown.endswith(f"emergence watch {run.path}\n")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
 import csv
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +19,7 @@ from emergence.reporting.law_fits import law_sheet, swept_laws
 from emergence.reporting.runs import group
 from emergence.reporting.scaling_law import PUBLISHED
 from emergence.run.folder import RunFolder
+from emergence.run.glossary import meanings
 from emergence.run.reading import read_runs
 from tests.synthetic import NEVER, SCORE, emergence, write_run
 
@@ -149,7 +152,7 @@ def test_each_run_has_its_onsets_status_and_published_crossing(awkward):
 
 def test_the_chart_of_all_mechanisms_has_the_margin_of_each(awkward):
     found = {each: emergences(each) for each in group(read_runs(awkward, [])[0])[0]}
-    (chart,) = curves.mechanisms_chart(found)
+    (chart,) = curves.mechanisms_chart(found, meanings({}, [SCORE, "tree"]))
     levels = [
         {line.get_ydata()[0] for line in axes.lines if same_color(line.get_color(), "0.6")}
         for axes in chart.figure.axes
@@ -259,3 +262,76 @@ def test_a_forecast_from_the_published_law_says_when_it_extrapolates(capsys, gri
     assert "extrapolates" in capsys.readouterr().out
     with pytest.raises(UserError, match="several batch sizes"):
         forecast.main(["--batch_size=1", "--context=8", f"--sweep={grid}"])
+
+
+def test_the_page_opens_with_the_finding_a_figure_and_the_comparison(grid):
+    page = (grid / "report/index.html").read_text()
+    opening = page[: page.index("<h2>")]
+    assert opening.count("<img") == opening.count("<table") == 1
+    assert opening.index("<img") < opening.index("Do the conditions differ?")
+    assert "With frequency 0.1, reliability 0.1, it emerged in none of 3 runs." in opening
+    step = float(table(grid, "onsets")[-2]["step"])
+    assert (
+        f"reliability 0.9, it emerged in 3 of 3 runs, at a median step of {step:.0f} (" in opening
+    )
+    methods = page.partition("<h2>Methods")[2]
+    assert "Each condition had 3 runs (seeds: 0, 1 and 2)" in methods and "by 3 standard" in methods
+
+
+def test_a_condition_has_one_colour_and_its_onset_is_marked_with_its_interval(awkward):
+    found = {each: emergences(each) for each in group(read_runs(awkward, [])[0])[0]}
+    good, colours = next(iter(found)), set()
+    for score, meaning in meanings({}, [SCORE, "tree"]).items():
+        (chart,) = curves.score_chart(found, score, meaning)
+        axes, each = chart.figure.axes[0], found[good][score]
+        mark = next(line for line in axes.lines if line.get_marker() == "v")
+        ends = [line.get_xdata()[1] for line in axes.lines if line.get_marker() == "|"][:2]
+        assert (mark.get_xdata()[0], *ends) == (each.step, *each.interval)
+        assert axes.get_xlim()[0] > 10
+        colours.add(tuple(mark.get_color()))
+    assert len(colours) == 1
+
+
+def test_a_mechanism_that_does_not_last_has_no_median_among_runs_without_it():
+    each = emergence(
+        [(250, 900), (260, 900), (300, 900), NEVER, NEVER], last_step=1500, per_decade=20
+    )
+    assert (each.step, each.interval, len(each.found)) == (None, (None, None), 3)
+    assert "did not last" in each.note
+
+
+CHECK_LAYOUT = """<script>onload = () => {
+document.querySelectorAll("details").forEach(each => each.open = true);
+const faults = [...document.querySelectorAll("body *")].filter(each =>
+    each.getBoundingClientRect().right > document.documentElement.clientWidth
+    || (each.clientWidth && each.scrollWidth > each.clientWidth + 1)
+    || (getComputedStyle(each).overflow != "visible" && each.scrollHeight > each.clientHeight + 1)
+    || (each.tagName == "IMG" && !each.naturalWidth));
+document.title = `faults ${faults.length} images ${document.images.length}` }</script>"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_in_a_browser_no_text_is_clipped_and_no_image_is_broken(awkward, tmp_path):
+    def faults(page):
+        # The page's own policy forbids scripts, such as the one that checks it.
+        page = page.replace(
+            "default-src 'none';", "default-src 'none'; script-src 'unsafe-inline';"
+        )
+        (tmp_path / "page.html").write_text(page + CHECK_LAYOUT, encoding="utf-8")
+        command = ["chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]
+        command += [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+        ]
+        command += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--user-data-dir={tmp_path}/profile"]
+        command += ["--window-size=1280,900", "--dump-dom", (tmp_path / "page.html").as_uri()]
+        shown = subprocess.run(command, capture_output=True, text=True, timeout=200).stdout
+        count, images = map(int, re.search(r"<title>faults (\d+) images (\d+)", shown).groups())
+        assert images > 4
+        return count
+
+    page = (awkward / "report/index.html").read_text(encoding="utf-8")
+    assert faults(page) == 0
+    assert faults(page.replace("base64,iV", "base64,AA", 1)) == 1
+    assert faults(page + "<style>td { white-space: nowrap }</style>") > 0

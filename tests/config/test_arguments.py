@@ -1,6 +1,7 @@
 import pytest
 
-from emergence.config.arguments import SHIPPED, expand, find_config
+from emergence.config.arguments import expand, find_config
+from emergence.config.catalogue import SHIPPED
 from emergence.config.cli import FitCLI
 from emergence.core.yaml_files import read_config
 from emergence.errors import UserError

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from emergence.commands.fit import main
-from emergence.config.arguments import SHIPPED
+from emergence.config.catalogue import SHIPPED
 from emergence.config.cli import FitCLI
 from emergence.core.yaml_files import read_config
 from emergence.run.folder import RunFolder

@@ -1,6 +1,6 @@
 import pytest
 
-from emergence.config.arguments import SHIPPED
+from emergence.config.catalogue import SHIPPED
 from emergence.errors import UserError
 from emergence.sweeping.array import same_resources
 from emergence.sweeping.processes import Sharing

@@ -1,3 +1,4 @@
+# Five seeds of controls/induction, each beside its control.
 # The recipe was not tuned on these seeds. After any change to it, take five new ones.
 grid:
   config: [controls/induction, controls/induction_without]

@@ -1,3 +1,4 @@
+# Five seeds of controls/order, each beside its control.
 # The recipe was not tuned on these seeds. After any change to it, take five new ones.
 grid:
   config: [controls/order, controls/order_without]

@@ -1,3 +1,4 @@
+# Five seeds of phrases, each beside its control.
 # The recipe was not tuned on these seeds. After any change to it, take five new ones.
 base: phrases
 set:

@@ -1,3 +1,4 @@
+# Five seeds of controls/tree, each beside its control.
 # The recipe was not tuned on these seeds. After any change to it, take five new ones.
 grid:
   config: [controls/tree, controls/tree_without]

@@ -1,5 +1,5 @@
 # The PCFG and the n-gram baseline at the size of Rohweder et al., with our 2 × 2 controls. Each run
-# is 61 billion tokens: give --gpus_per_run and --trainer.accumulate_grad_batches.
+# is 61 billion tokens: give --gpus_per_run.
 base: paper/hierarchy
 set:
   metrics: {probe: null, tree_projection: null, valid_mass: null}  # not every cell has syntax

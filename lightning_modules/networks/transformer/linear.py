@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 IMAGES = 16
 """On one thread, torch hands a 1 × 1 convolution to oneDNN only from this batch size up."""
@@ -65,7 +66,7 @@ def _opaque(vectors: Tensor, weight: Tensor) -> Tensor:
 @torch.library.custom_op("emergence::linear_weight_gradient", mutates_args=())
 def _weight_gradient(vectors: Tensor, gradient: Tensor) -> Tensor:
     shape = gradient.shape[-1], vectors.shape[-1]
-    found = nn.grad.conv2d_weight(_images(vectors), (*shape, 1, 1), _images(gradient))
+    found = conv2d_weight(_images(vectors), (*shape, 1, 1), _images(gradient))
     return found.reshape(shape).contiguous()
 
 

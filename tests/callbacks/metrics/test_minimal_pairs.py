@@ -239,7 +239,7 @@ def test_agreement_is_learned_across_a_phrase_and_not_across_an_object_relative(
     (tmp_path / "a.yaml").write_text(f"{config}metrics: {json.dumps(metrics)}")
     settings = {"data.language.path": TRAIN, "trainer.max_steps": 300, "analysis.per_decade": 8}
     run = RunFolder(emergence.fit(tmp_path / "a.yaml", settings, tmp_path / "run"))
-    phrase, relative = (line for line in onset_table(run).splitlines() if "across" in line)
+    phrase, relative = (line for line in onset_table(run).splitlines() if "/across" in line)
     curves = run.table.curves()
     assert curves["oracle/kl/grammar"][300] < 0.05 < 0.5 < curves["oracle/on/held/kl/grammar"][300]
     assert "across_phrase" in phrase and phrase.endswith("emerged")
