@@ -18,6 +18,7 @@ from emergence.callbacks.measuring.sentence_scores import (
     log_probs,
     pseudo_log_probs,
 )
+from emergence.callbacks.measuring.standard_errors import error_of_mean
 from emergence.datamodules.baselines import ngram_log_probs
 from emergence.datamodules.files.formats import TableFormat, listed
 from emergence.datamodules.files.lines import fault, note
@@ -210,9 +211,7 @@ class MinimalPairs(Metric):
             ):
                 summary.scalars[f"{score}/{name}"] = float(values.mean())
                 summary.nulls[f"{score}/{name}"] = float(nulls.mean())
-                summary.errors[f"{score}/{name}"] = ratio_error(
-                    values - nulls, torch.ones_like(own)
-                )
+                summary.errors[f"{score}/{name}"] = error_of_mean(values - nulls)
         return summary
 
     def onsets(self) -> list[Mechanism | Stages]:
