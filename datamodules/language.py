@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from emergence.core.waiting import announcing
 from emergence.datamodules.examples import Examples, Objective, Windows
 from emergence.errors import UserError, require
 
@@ -109,7 +110,8 @@ class Language(ABC):
     @cached_property
     def tables(self) -> dict[str, np.ndarray]:
         """The grammar, built on first use. A run keeps it in `language.npz`."""
-        return self.build()
+        with announcing(f"building the language {type(self).__name__}"):
+            return self.build()
 
     def restore(self, tables: dict[str, np.ndarray]) -> None:
         """Use the grammar that a run stored, in place of building it."""

@@ -10,6 +10,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from emergence.callbacks.measuring.figures import CARD_INCHES, DOTS_PER_INCH
 from emergence.callbacks.measuring.metric import Chunk, Rows, Summary
 from emergence.callbacks.measuring.standard_errors import ratio_error
 from emergence.datamodules.examples import IGNORED, Examples
@@ -248,10 +249,10 @@ def _unit_ranks(values: np.ndarray) -> np.ndarray | None:
 
 
 def _calibration_plot(points: np.ndarray, oracle: str) -> Figure:
-    figure = Figure(figsize=(3.4, 3.3), dpi=90)
-    axes = figure.add_axes((0.18, 0.15, 0.78, 0.8))
+    figure = Figure(figsize=(2.6, CARD_INCHES[1]), dpi=DOTS_PER_INCH)
+    axes = figure.add_axes((0.23, 0.21, 0.72, 0.75))
     axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8)
     axes.plot(*points, ".", markersize=3, alpha=0.35)
-    axes.set_xlabel(f"probability under {oracle}", parse_math=False)
-    axes.set(ylabel="probability under the model", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    axes.set_xlabel(f"oracle {oracle}", parse_math=False)
+    axes.set(ylabel="model's probability", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
     return figure

@@ -1,11 +1,16 @@
 """Figures that several metrics use. They need no pyplot state, and are cheap to draw."""
 
-import math
+import textwrap
 from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+
+CARD_INCHES, DOTS_PER_INCH = (5.2, 2.2), 90
+"""The room on a TensorBoard card. A larger picture is shrunk until its labels cannot be read."""
+
+MOST_COLUMNS = 4
 
 
 def heat_maps(
@@ -19,30 +24,31 @@ def heat_maps(
     if limits is None:
         values = np.concatenate([np.ravel(panel) for panel in panels.values()])
         limits = float(np.nanmin(values)), float(np.nanmax(values))
-    # TensorBoard shrinks a picture to the width of its card, so it is kept near a square.
-    columns = min(len(panels), max(2, math.isqrt(len(panels))))
-    rows = -(-len(panels) // columns)
-    width, height = 2.3 * columns + 0.9, 2.1 * rows + 0.1
-    figure = Figure(figsize=(width, height), dpi=90)
+    columns = min(len(panels), MOST_COLUMNS)
+    rows, pitch = -(-len(panels) // columns), min(2.3, (CARD_INCHES[0] - 1.05) / columns)
+    width, height = pitch * columns + 1.05, CARD_INCHES[1] * rows
+    figure = Figure(figsize=(width, height), dpi=DOTS_PER_INCH)
     for index, (title, panel) in enumerate(panels.items()):
         row, column = divmod(index, columns)
-        corner = (0.6 + 2.3 * column) / width, (0.5 + 2.1 * (rows - 1 - row)) / height
-        axes = figure.add_axes((*corner, 1.75 / width, 1.35 / height))
+        corner = (0.55 + pitch * column) / width, 1 - (CARD_INCHES[1] * (row + 1) - 0.45) / height
+        axes = figure.add_axes((*corner, (pitch - 0.12) / width, (CARD_INCHES[1] - 0.85) / height))
         image = axes.imshow(panel, colours, aspect="auto", vmin=limits[0], vmax=limits[1])
         # With an explicit `y`, matplotlib does not measure every label to place the title.
-        axes.set_title(title, fontsize=11, y=1.0, parse_math=False)
-        axes.set(xlabel=x if index + columns >= len(panels) else "", ylabel="" if column else y)
+        axes.set_title(textwrap.fill(title, int(13 * pitch)), fontsize=9, y=1.0, parse_math=False)
+        axes.set(xlabel=x, ylabel="" if column else y)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-    bar = figure.add_axes((1 - 0.85 / width, 0.5 / height, 0.13 / width, 1 - 0.85 / height))
+        if column:
+            axes.set_yticks([])
+    bar = figure.add_axes((1 - 0.55 / width, 0.45 / height, 0.08 / width, 1 - 0.85 / height))
     figure.colorbar(image, cax=bar, ticks=MaxNLocator(2))
     return figure
 
 
 def lines(curves: Mapping[str, np.ndarray], x: str, y: str) -> Figure:
     """Plot each curve against its index, with a legend."""
-    figure = Figure(figsize=(4.8, 3.1), dpi=90)
-    axes = figure.add_axes((0.14, 0.16, 0.82, 0.8))
+    figure = Figure(figsize=CARD_INCHES, dpi=DOTS_PER_INCH)
+    axes = figure.add_axes((0.13, 0.21, 0.84, 0.75))
     for label, values in curves.items():
         axes.plot(values, label=label)
     axes.set(xlabel=x, ylabel=y)

@@ -55,7 +55,7 @@ def prepare_metrics(
     """Check every metric, and only then build their inputs, which can take minutes."""
     for name, metric in metrics.items():
         check_name(name)
-        with _naming_errors(name), _isolated(model):
+        with _naming_errors(name), _isolated(model), announcing(f"checking the metric {name}"):
             require_at_least(1, chunk=metric.chunk, stride=metric.stride)
             metric.check(stream, model)
     measurements = {}

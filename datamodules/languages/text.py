@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from emergence.core.digests import content_digest, file_digest
+from emergence.core.waiting import announcing
 from emergence.datamodules.counter_rng import below, start
 from emergence.datamodules.examples import END, Windows
 from emergence.datamodules.files.encoder import Encoder
@@ -176,7 +177,8 @@ class Text(Language):
     @cached_property
     def _sentences(self) -> list[Sentence]:
         require(self.treebank, "it needs parsed sentences; give data.language.treebank")
-        return read_parsed(self._unchanged(self.treebank or ""), self.encoder)
+        with announcing("reading the treebank"):
+            return read_parsed(self._unchanged(self.treebank or ""), self.encoder)
 
     def list_sentences(self, split: str) -> list[Sentence]:
         """The whole treebank, whatever the split: none of it is trained on."""

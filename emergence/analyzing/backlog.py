@@ -10,6 +10,7 @@ from tqdm import tqdm
 from emergence.analyzing.requests import Request
 from emergence.analyzing.subjects import Subject
 from emergence.callbacks.measuring.measurement import Measurement, onset_rules, prepare_metrics
+from emergence.core.waiting import announcing
 from emergence.errors import UserError, require, require_at_least
 from emergence.onsets import timed_scores
 from emergence.run import measurements
@@ -71,7 +72,8 @@ class Backlog:
     ) -> None:
         bar.set_description(f"step {step:,}: loading")
         try:
-            model = self.subject.load(step, self.request).requires_grad_(False).to(device)
+            with announcing(f"loading the model of step {step:,}"):
+                model = self.subject.load(step, self.request).requires_grad_(False).to(device)
         except (UserError, FileNotFoundError) as error:  # A live run may have been rewound.
             self.failures[step] = str(error)
             self._advance(bar, step, len(self.pending[step]), "cannot be loaded")
@@ -88,7 +90,8 @@ class Backlog:
             self._open_logger()
         for name in self.pending[step]:
             bar.set_description(f"step {step:,}: {name}")
-            summary = self._measurements[name](model)
+            with announcing(f"measuring {name} at step {step:,}"):
+                summary = self._measurements[name](model)
             self._logger.measurement(step, name, summary)
             self._advance(bar, step, 1, self._scores(name, summary))
 

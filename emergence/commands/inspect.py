@@ -10,6 +10,7 @@ from typing import Any
 
 from emergence.config.arguments import expand
 from emergence.config.data import build
+from emergence.core.waiting import announcing
 from emergence.datamodules.description import describe, oracle_losses
 from emergence.datamodules.files.formats import (
     GRAMMARS,
@@ -67,7 +68,8 @@ def main(arguments: list[str]) -> None:
         line = expand(["--config", "quick", *arguments])
     line.arguments = list(filter(SETTING.match, line.arguments))
     stream = build(line.without(TRAINING_ONLY)).stream
-    description = describe(stream, options.tokens, options.samples)
+    with announcing("measuring the language"):
+        description = describe(stream, options.tokens, options.samples)
     # Checking a file must be quick, so the oracles' losses are skipped. A grammar's
     # report has exact figures instead.
     description["oracles"] = oracle_losses(stream) if options.file is None else {}

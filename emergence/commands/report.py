@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from emergence.core.disk import explaining_full_disk
+from emergence.core.waiting import announcing
 from emergence.errors import UserError, require
 
 MOST_LINES = 60
@@ -73,7 +74,8 @@ def main(arguments: list[str]) -> None:
     if options.headline:
         study = replace(study, headline={n: n for n in options.headline}, figure="headline")
     wanted = list(dict.fromkeys(asked + study.scores))
-    runs, unreadable = read_runs(home, wanted)
+    with announcing("reading the runs"):
+        runs, unreadable = read_runs(home, wanted)
     missing = [n for n in wanted if not any(n in run.curves or n in run.onsets for run in runs)]
     for name in set(missing) & set(chain(options.scores, options.headline, *options.relate)):
         close = difflib.get_close_matches(name, folder_of(runs[0], home).table.curves())
@@ -94,7 +96,10 @@ def main(arguments: list[str]) -> None:
     notes += [f"No run has logged {name}." for name in missing]
     if waiting := set(manifest.folders().values()) - by_folder.keys() - unreadable.keys():
         notes.append(f"{len(waiting):,} run(s) of the sweep have not begun.")
-    with explaining_full_disk(output, "make room, or give --output another folder"):
+    with (
+        explaining_full_disk(output, "make room, or give --output another folder"),
+        announcing("drawing the report"),
+    ):
         figure = write_report(output, home, found, asked, laws, notes, study, verdicts)
 
     lines = [*map(shown, notes), *map(str, verdicts)]

@@ -37,12 +37,13 @@ class Condition:
     def title(self) -> str:
         """The label in words, such as `reliability 0.9, width 64`."""
         own = {name: value for name, value in self.values.items() if value is not None}
-        config, parts = self.runs[0].identity.config, []
+        parts = []
         # A change is told whole, although a part may tell the conditions apart.
         if any(name.endswith(("at_step", "changed")) for name in own):
             own = {n: v for n, v in own.items() if not n.endswith(("at_step", "changed"))}
             parts = [
-                f"{describe_change(c)} from step {int(at):,}" for at, c in config["changes"].items()
+                f"{describe_change(c)} from step {int(at):,}"
+                for at, c in self.runs[0].identity.config["changes"].items()
             ]
         parts[:0] = [f"{name.replace('_', ' ')} {_short(value)}" for name, value in own.items()]
         if parts or not self.values:

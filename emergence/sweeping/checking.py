@@ -1,8 +1,11 @@
 """Make every check that `emergence fit` makes, on every cell, before any of them trains."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+
+from tqdm import tqdm
 
 from emergence.callbacks.measuring.identifying import input_paths
 from emergence.core import signals
@@ -17,6 +20,10 @@ from emergence.sweeping.stacking.grouping import obstacle, stack_key
 from emergence.training.experiment import Experiment
 from emergence.training.process import quiet_lightning
 from emergence.training.run import prepare_run
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # A process that forks must not have tqdm's thread.
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,10 @@ def check_cells(cells: list[Cell], folder: SweepFolder, slots: list[Slot]) -> di
         with suppress(DamagedError):  # The cell that owns it, if any does, reports the damage.
             existing[path.parent.name] = folder.run(path.parent.name).identity()
     checked: dict[str, Checked] = {}
-    for cell, result, status in forked(partial(_check, folder, places, existing), cells, slots):
+    results = forked(partial(_check, folder, places, existing, cells[0].name), cells, slots)
+    for cell, result, status in _Bar(
+        results, "checking", len(cells), unit="run", delay=4, mininterval=4
+    ):
         if signals.received():
             continue
         require(result, f"checking {cell.name} ended with status {status}; no run was started")
@@ -79,9 +89,15 @@ def _check_distinct(checked: dict[str, Checked]) -> None:
 
 
 def _check(
-    folder: SweepFolder, places: dict[str, str], existing: dict[str, Identity], cell: Cell
+    folder: SweepFolder,
+    places: dict[str, str],
+    existing: dict[str, Identity],
+    first: str,
+    cell: Cell,
 ) -> Checked | str:
     """Check one cell, and return the result or the reason why the cell is refused."""
+    # The first cell's notes are shown. Each run's own log will have its notes too.
+    logging.disable(logging.WARNING if cell.name != first else logging.NOTSET)
     try:
         with quiet_lightning():
             experiment = Experiment(list(cell.arguments), cell.homes)

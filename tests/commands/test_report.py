@@ -294,7 +294,7 @@ def test_a_condition_has_one_colour_and_its_onset_is_marked_with_its_interval(aw
 
 def test_a_mechanism_that_does_not_last_has_no_median_among_runs_without_it():
     each = emergence(
-        [(250, 900), (260, 900), (300, 900), NEVER, NEVER], last_step=1500, per_decade=20
+        [(250, 700), (260, 700), (300, 700), NEVER, NEVER], last_step=1200, per_decade=20
     )
     assert (each.step, each.interval, len(each.found)) == (None, (None, None), 3)
     assert "did not last" in each.note

@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from emergence.callbacks.measuring.recording import Recording
-from emergence.callbacks.progress import Progress
 from emergence.core import signals
 from emergence.core.disk import explaining_full_disk
 from emergence.errors import UserError
@@ -49,7 +48,6 @@ def train_stacked(folder: SweepFolder, commands: dict[str, list[str]]) -> list[s
                     recording.lock()
                 if run := prepare_run(Experiment(arguments), recording.folder):
                     run.claim(recording)
-                    run.drop_callbacks(Progress)
                     print_start(run)
                     print(f"It is in a stack of up to {len(commands)} runs.")
                     members.append(Member(run, partial(guard, name), partial(ended, name, run)))
