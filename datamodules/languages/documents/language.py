@@ -27,6 +27,12 @@ from emergence.errors import require, require_at_least, require_share
 LATENTS = ("sentence", "head", "leaf_depth", "join_depth", "document")
 MAX_WORDS = 1_000_000
 
+MAX_CACHED_WORDS = 1 << 22
+"""The limit on topics × words for which a batch keeps every topic's lexicon, at 8 bytes each."""
+
+UNLIMITED_TOPICS = 1 << 53
+"""With this many topics, each document in effect has a new one."""
+
 
 @dataclass
 class Documents(Language):
@@ -136,7 +142,7 @@ class Documents(Language):
             self._sentences,
             self.syntax,
             np.empty(0) if self.word_order else np.cumsum(class_shares(self.syntax)),
-            (self.topics or 1 << 53) if self.topic_lexicon else 0,
+            (self.topics or UNLIMITED_TOPICS) if self.topic_lexicon else 0,
             self._reliability,
         )
         named = dict(zip(LATENTS, latents, strict=True))
@@ -241,23 +247,31 @@ def _draw(
     """Draw the tokens, their `LATENTS`, their topics, and each window's next document and topic.
 
     `free_classes` is empty if `word_order` is on, and `topics` is 0 if the corpus has one lexicon.
+    `reliability` is negative if there are no bindings. Otherwise `cue` is the previous word if it
+    is a subject or a verb, and `bound[cue, class]` is the word that first followed it.
     """
     tokens = np.empty((len(indices), context), np.int64)
     topic_of = np.empty((len(indices), context), np.int64)
     latents = np.full((len(LATENTS), len(indices), context), -1, np.int32)
     after = np.empty((2, len(indices)), np.int64)
     offsets = np.cumsum(sizes) - sizes
-    lexicon = np.empty(offsets[CONNECTOR], np.int64)
+    # Ranking a large lexicon takes longer than drawing a document, so lexicons are reused.
+    slots = topics if 0 < topics <= MAX_CACHED_WORDS // offsets[CONNECTOR] else 1
+    lexicons = np.empty((slots, offsets[CONNECTOR]), np.int64)
+    topic_in_slot = np.full(slots, UNLIMITED_TOPICS)  # no topic has this number
     bound = np.empty((offsets[OBJECT], CONNECTOR), np.int64)
     tree, ordered = empty_tree(syntax), len(free_classes) == 0
     for row, index in enumerate(indices):
         state = start(key, index)
-        position = sentence = topic = 0
+        position = sentence = topic = slot = 0
         cue = -1
         while position < context:
             if sentence % sentences == 0:
                 topic, cue = below(state, topics) if topics else SHARED, -1
-                rank_words(topic_key, topic, offsets, lexicon)
+                slot = topic % slots
+                if topic_in_slot[slot] != topic:
+                    rank_words(topic_key, topic, offsets, lexicons[slot])
+                    topic_in_slot[slot] = topic
                 if reliability >= 0:
                     bound[:] = -1
             length = draw_sentence(state, syntax, tree)
@@ -271,7 +285,7 @@ def _draw(
                 if kind >= CONNECTOR:
                     word = offsets[kind] + below(state, sizes[kind])
                 elif cue < 0:
-                    word = lexicon[offsets[kind] + choose(state, zipf[: sizes[kind]])]
+                    word = lexicons[slot, offsets[kind] + choose(state, zipf[: sizes[kind]])]
                 else:
                     word = offsets[kind] + below(state, sizes[kind])
                     if bound[cue, kind] < 0:

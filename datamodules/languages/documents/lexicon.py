@@ -12,8 +12,12 @@ SHARED = -1
 
 @njit(cache=True)
 def rank_words(key: int, topic: int, offsets: np.ndarray, lexicon: np.ndarray) -> None:
-    """Fill `lexicon` with the subjects, the verbs and the objects, each in the topic's order."""
-    lexicon[:] = np.arange(len(lexicon))
+    """Fill `lexicon` with the subjects, the verbs and the objects, each in the topic's order.
+
+    This takes one random number for each word, however few of the ranks are read afterwards.
+    """
+    for word in range(len(lexicon)):
+        lexicon[word] = word
     if topic != SHARED:
         state = start(key, topic)
         for kind in range(CONNECTOR):
