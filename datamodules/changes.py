@@ -15,7 +15,7 @@ LANGUAGE, CONTROL = "data.language.", "data.control"
 
 
 def changed_stream(stream: Stream, settings: Mapping[str, Any]) -> Stream:
-    """Apply those of the dotted settings that are the data's. The sample seed stays as it is."""
+    """Apply the `data.language.*` and `data.control` settings, keeping the sample seed."""
     own = {
         name.removeprefix(LANGUAGE): v for name, v in settings.items() if name.startswith(LANGUAGE)
     }
@@ -28,7 +28,7 @@ def changed_stream(stream: Stream, settings: Mapping[str, Any]) -> Stream:
     kept |= {"language": language, "control": settings.get(CONTROL, stream.control)}
     changed = Stream(**kept)
     require(changed.shape == stream.shape, "the language would have another number of root labels")
-    first_examples(changed)
+    first_examples(changed)  # raises now if the new settings cannot be sampled
     return changed
 
 

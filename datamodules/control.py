@@ -156,9 +156,8 @@ class _Chain:
             part.transpose(1, 0, 2).reshape(len(self.is_word), -1) for part in (forward, onward)
         )
         expected = weights.data * _row_products(before, after, self.rows, weights.indices)
-        return float(
-            counts @ log_totals - self.pairs.data @ log_weights
-        ), expected - self.pairs.data
+        loss = float(counts @ log_totals - self.pairs.data @ log_weights)
+        return loss, expected - self.pairs.data
 
     def fit(self) -> dict[str, np.ndarray]:
         """Find log weights whose expected counts match the sample's, within `TOLERANCE`."""

@@ -47,7 +47,7 @@ class Model(nn.Module, ABC):
         takes_mask: Whether a pass can be told which positions may attend to which. If not,
             a prefix is read in the same way as any other tokens.
         parallel: Whether a block's MLP reads the block's input, and so not its attention's output.
-        interventions: Those that are in force. Every pass makes their edits.
+        interventions: The interventions in force. Every pass makes their edits.
     """
 
     shape: Shape

@@ -64,8 +64,7 @@ def reweight(rules: Rules, mean_length: float, tolerance: float = 1e-9) -> Rules
     """
     low, high = -_MAX_TILT, _MAX_TILT
     log_weights = np.log(rules.probability)
-    # Totals rise with x, so the totals at `low` are a valid start for Newton's method at any higher
-    # x.
+    # Totals rise with x, so those at `low` are a valid start for Newton's method at any higher x.
     lower_bounds = -rules.cheapest(-log_weights - low * rules.words)
     relative_error = np.inf
     for _ in range(64):
@@ -84,6 +83,5 @@ def reweight(rules: Rules, mean_length: float, tolerance: float = 1e-9) -> Rules
         else:
             high = tilt
     # Near the x at which the mean diverges, float64 cannot always meet a tight tolerance.
-    return (
-        tilted if abs(relative_error) <= max(tolerance, 1e-6) and tilted.probability.all() else None
-    )
+    reached = abs(relative_error) <= max(tolerance, 1e-6)
+    return tilted if reached and tilted.probability.all() else None

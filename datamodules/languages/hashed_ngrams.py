@@ -18,7 +18,7 @@ _MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
 
 @dataclass
 class HashedNgrams(Language):
-    """Each token is drawn from a power law, chosen by hashing the sentence's last tokens.
+    """An n-gram language in which a hash of the last tokens chooses the next one's power law.
 
     Every table ranks the words in the same order and differs only in its exponent. The defaults
     are the paper's.

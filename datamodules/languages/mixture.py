@@ -21,7 +21,7 @@ COMMON_LATENTS = ("sentence", "head", "leaf_depth", "join_depth", "prefix", "mas
 
 @dataclass
 class Mixture(Language):
-    """Each window is from one of the parts, drawn by weight.
+    """A weighted mixture of languages, its parts, with each window drawn from one of them.
 
     Each part keeps ids of its own, named `PART:WORD`. So any token shows which part a window is
     from, and the parts' oracles stay exact.
@@ -60,7 +60,8 @@ class Mixture(Language):
     def _ids(self) -> dict[str, range]:
         ids, first = {}, 0
         for name, part in self._parts.items():
-            ids[name] = range(first, first := first + len(part.vocabulary))
+            ids[name] = range(first, first + len(part.vocabulary))
+            first = ids[name].stop
         return ids
 
     @cached_property

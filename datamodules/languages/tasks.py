@@ -110,7 +110,7 @@ class Tasks(Language):
                 unseen = np.ones((len(tokens), words))
                 if oracle == "known_task":
                     task = examples.windows.latents["task"][:, position, None]
-                    weights = 1.0 * (np.arange(self.tasks) == task)
+                    weights = (np.arange(self.tasks) == task).astype(float)
             if place % 2:
                 # The modulo keeps the prediction defined on windows from another language.
                 unseen[rows, token % words] = 0

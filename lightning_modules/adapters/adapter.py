@@ -75,7 +75,7 @@ class Adapter(Model):
             self._check_shapes(activations, len(tokens))
             self.causal = self._looks_causal(tokens, logits) if causal is None else causal
             self._check_read_out(activations, logits)
-        self.takes_mask = "scores" in self.sites and not self._places["scores", 0].output
+        self.takes_mask = "scores" in self.sites and self._places["scores", 0].writable
         # Read the sizes now, because ZeRO-3 will empty the parameters. Memory addresses vary, so
         # they are removed from the repr.
         sizes = (f"{name} {list(weight.shape)}" for name, weight in module.named_parameters())
@@ -186,17 +186,16 @@ class Adapter(Model):
             f"the logits are not {self._unembedding}({self._final_norm}(the last resid_post)); "
             "name other submodules, or leave final_norm out",
         )
+        self._check_residual_sums(activations)
+
+    def _check_residual_sums(self, activations: dict[tuple[str, int], Tensor]) -> None:
+        """Naming a final norm claims a pre-norm model, whose sublayers' outputs must add up."""
         for layer in range(self.layers):
-            parts = [
-                activations.get((site, layer)) for site in ("resid_pre", "attn_out", "mlp_out")
-            ]
-            total, after = (
-                sum(p for p in parts if p is not None),
-                activations.get(("resid_post", layer)),
-            )
-            if parts[0] is not None and parts[1] is not None and after is not None:
+            named = {site: value for (site, at), value in activations.items() if at == layer}
+            if named.keys() >= {"resid_pre", "attn_out", "resid_post"}:
+                total = named["resid_pre"] + named["attn_out"] + named.get("mlp_out", 0)
                 require(
-                    _close(total, after, 1e-3),
+                    _close(total, named["resid_post"], 1e-3),
                     f"in layer {layer}, resid_pre + attn_out + mlp_out is not resid_post; name "
                     "mlp_out if there is an MLP, or leave final_norm out",
                 )
@@ -221,7 +220,7 @@ class Adapter(Model):
             kept = shown.clone()
             result = trace.visit(site, layer, kept)
             require(
-                result is kept or not self._places[site, layer].output,
+                result is kept or self._places[site, layer].writable,
                 f"the site {site} is a further output of its submodule, and can only be read",
             )
             return value if result is kept else result.reshape(value.shape).clone()
@@ -303,7 +302,7 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
             each.training = training
 
 
-def _close(actual: Any, expected: Tensor, tolerance: float) -> bool:
+def _close(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
     tolerance = max(tolerance, 8 * torch.finfo(expected.dtype).eps)
     return bool((actual - expected).abs().max() <= tolerance * expected.abs().max())
 

@@ -51,6 +51,11 @@ class Place:
         )
         return cls(path, None if port == "input" else int(port or 0))
 
+    @property
+    def writable(self) -> bool:
+        """Whether a replacement affects the pass. Later outputs are only copies for the caller."""
+        return self.output in (None, 0)
+
     def hook(self, module: nn.Module, visit: Visitor) -> RemovableHandle:
         """Pass the activation through `visit` in every pass, until the handle is removed."""
 

@@ -22,7 +22,7 @@ Pattern = Literal["previous_token", "self", "uniform"]
 
 @dataclass(kw_only=True)
 class Clamp(OnHeads):
-    """Imposes an attention pattern. The heads' queries and keys then get no gradient.
+    """Imposes an attention pattern on chosen heads. Their queries and keys then get no gradient.
 
     Args:
         pattern: Attend to the previous token, to the query's own token, or equally to every token

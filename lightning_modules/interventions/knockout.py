@@ -14,10 +14,10 @@ from emergence.lightning_modules.sites import Address, Edit
 
 @dataclass(kw_only=True)
 class Knockout(OnHeads):
-    """Sets an output to zero.
+    """Sets the output of chosen heads or MLPs to zero.
 
     Args:
-        output: That of the chosen heads, or that of the chosen layers' MLPs.
+        output: Whether to zero the chosen heads, or the chosen layers' MLPs.
     """
 
     output: Literal["heads", "mlp"] = "heads"

@@ -71,5 +71,6 @@ def key_offsets(scores: Tensor) -> Tensor:
 
 def keeping_mask(scores: Tensor, new: Tensor) -> Tensor:
     """Replace attention scores, except where the model has masked them."""
+    # Clamp writes scores down to 2 * UNLIKELY, which a later edit must not take for masked ones.
     masked = scores.detach() < UNLIKELY * 4
     return torch.where(masked, -torch.inf, new.to(scores.dtype))

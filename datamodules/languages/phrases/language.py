@@ -36,7 +36,9 @@ MAX_POOL = 10_000_000
 
 @dataclass
 class Phrases(Language):
-    """A window is one document: phrases that are chosen uniformly from the document's inventory.
+    """Documents that each draw an inventory of nested phrases, and then reuse them.
+
+    A window is one document, whose phrases are chosen uniformly from its inventory.
 
     An inventory has levels. The lowest holds single words. A constituent of any other level is a
     head word of its own, followed by parts that are drawn from the level below. The constituents of
@@ -216,7 +218,8 @@ class _LastPhrases(Sequence[Sentence]):
         return MAX_SENTENCES
 
     def __getitem__(self, index: int) -> Sentence:  # type: ignore[override]
-        windows = self.language.draw(self.key, np.array([range(len(self))[index]]))
+        index = range(len(self))[index]  # wraps a negative index, or raises IndexError
+        windows = self.language.draw(self.key, np.array([index]))
         tokens = windows.tokens[0]
         numbers, heads, leaf_depth, join_depth = (windows.latents[name][0] for name in TREE_LATENTS)
         places = np.flatnonzero(numbers == numbers.max())

@@ -31,7 +31,7 @@ def _unigram(tokens: np.ndarray, words: int) -> np.ndarray:
 
 @njit(cache=True)
 def posterior_predictive(tokens: np.ndarray, pool: np.ndarray, words: int) -> np.ndarray:
-    """Predict each next token of one window, whose inventory is any of the pool's equally likely.
+    """Predict each next token of one window, under a uniform prior over the pool's inventories.
 
     This is the forward algorithm over inventories and segmentations. An inventory's phrases begin
     with distinct words, so it has at most one segmentation of any prefix, and one state suffices.

@@ -61,7 +61,7 @@ def _fill_shared(state: np.ndarray, sizes: Sizes, words: np.ndarray, depths: np.
 def _fill_unshared(state: np.ndarray, sizes: Sizes, words: np.ndarray, depths: np.ndarray) -> None:
     """Draw phrases in which no word, and so no constituent, occurs twice.
 
-    Words that met by chance would be shared parts too, and would reward longer contexts as much.
+    A word that recurred by chance would act as a shared part, and make longer contexts useful.
     """
     vocabulary, used = np.arange(sizes.words), 0
     for phrase in range(sizes.phrases):

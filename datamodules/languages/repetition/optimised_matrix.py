@@ -87,7 +87,8 @@ class Evaluation:
     def gradients(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield the gradient with respect to the logits, one block of rows at a time.
 
-        The caller may update a block's logits as soon as it has been yielded.
+        The caller may update a block's logits as soon as it has been yielded. A local named `by_x`
+        comes from differentiating the loss with respect to x.
         """
         reached, targets, words = self.reached, self.targets, len(self.logits)
         dtype = self.logits.dtype
@@ -156,12 +157,13 @@ def optimise(targets: Targets, iterations: int, seed: int) -> Evaluation:
     evaluation = Evaluation(logits, targets, transitions)
     with tqdm(total=iterations, desc="Optimising the base matrix", mininterval=2) as progress:
         for step in range(1, iterations + 1):
-            first, second = (1 - beta**step for beta in BETAS)
+            mean_correction, square_correction = (1 - beta**step for beta in BETAS)
             for rows, gradient in evaluation.gradients():
                 mean, square = means[rows], squares[rows]
                 mean += (1 - BETAS[0]) * (gradient - mean)
                 square += (1 - BETAS[1]) * (gradient * gradient - square)
-                logits[rows] -= RATE / first * mean / (np.sqrt(square / second) + EPSILON)
+                scale = np.sqrt(square / square_correction) + EPSILON
+                logits[rows] -= RATE / mean_correction * mean / scale
             evaluation = Evaluation(logits, targets, transitions)
             progress.set_postfix(evaluation.reached, refresh=False)
             progress.update()

@@ -43,7 +43,7 @@ class FlatPairs(GeneratedPairs):
 
 @dataclass
 class Copying(FlatPairs):
-    """The output is the input, which is a string of uniformly drawn symbols."""
+    """The task of copying a string of uniformly drawn symbols."""
 
     @property
     def longest_pair(self) -> int:
@@ -56,7 +56,7 @@ class Copying(FlatPairs):
 
 @dataclass
 class SkipCounting(FlatPairs):
-    """The input counts in equal steps modulo `symbols`, as in `1 3 5`, and the output counts on.
+    """The task of continuing a count in equal steps modulo `symbols`, such as `1 3 5`.
 
     Args:
         answers: How many further numbers the output has.

@@ -86,10 +86,10 @@ class GeneratedPairs(PairTable):
         return collector.tables()
 
     def _next_pair(self, rng: Random, split: str) -> Pair:
-        shared = split in (TRAIN, VALIDATION)
+        in_distribution = split in (TRAIN, VALIDATION)
         for _ in range(PATIENCE):
-            pair = self.draw_pair(rng, TRAIN if shared else split)
-            if pair and (not shared or _is_held_out(pair[0]) == (split == VALIDATION)):
+            pair = self.draw_pair(rng, TRAIN if in_distribution else split)
+            if pair and (not in_distribution or _is_held_out(pair[0]) == (split == VALIDATION)):
                 return pair
         raise UserError(
             f"{type(self).__name__} found no pair for the split {split} in {PATIENCE:,} draws; "

@@ -57,7 +57,7 @@ class Expression(NamedTuple):
 
 @dataclass
 class Operations(GeneratedPairs):
-    """The input is an expression in prefix notation, and the output is the string that it gives.
+    """The task of evaluating nested string operations, written in prefix notation.
 
     For example, `append 1 reverse prepend 2 3` gives `1 2 3`. The number of operations is uniform,
     and they are divided uniformly between an operation's arguments. Three splits each exceed the
@@ -132,7 +132,8 @@ class Operations(GeneratedPairs):
         expression = self._expression(rng, size)
         depth, held_out = expression.depth(), {" ".join(each.split()) for each in self.held_out}
         fits = depth == self.depth + 1 if split == "depth" else depth <= self.depth
-        if not fits or held_out.isdisjoint(expression.combinations()) == (split == "combinations"):
+        has_held_out = not held_out.isdisjoint(expression.combinations())
+        if not fits or has_held_out != (split == "combinations"):
             return None
         return expression.words(), expression.value()
 

@@ -79,11 +79,12 @@ def _block_weights(model: Transformer, layer: int) -> list[tuple[Tensor, Tensor]
     modules: list[nn.Module] = [block.attention_norm, block.attention.qkv, block.attention.out]
     if block.mlp is not None:
         return list(map(_weight_and_bias, [*modules, block.mlp_norm, block.mlp.up, block.mlp.out]))
-    gated = 2 if model.norm == "rms" else 1
+    # The stand-in MLP has one unit, to which Llama gives a gate row as well.
+    up_rows = 2 if model.norm == "rms" else 1
     return [
         *map(_weight_and_bias, modules),
         (torch.ones(width), torch.zeros(width)),
-        (torch.zeros(gated, width), torch.zeros(gated)),
+        (torch.zeros(up_rows, width), torch.zeros(up_rows)),
         (torch.zeros(width, 1), torch.zeros(width)),
     ]
 

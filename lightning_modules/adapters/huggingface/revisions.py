@@ -52,7 +52,7 @@ def parse_revisions(text: str) -> dict[int, str | None]:
 
 @dataclass
 class Published:
-    """Where the weights of a run are, when they are a Hugging Face model's and not snapshots.
+    """The Hugging Face revisions that a run measures in place of snapshots of its own.
 
     Attributes:
         name: A hub name, or a folder's absolute path.

@@ -10,7 +10,7 @@ from emergence.lightning_modules.networks.transformer.network import Transformer
 
 SHARP = 30.0
 DIVISOR = 1e4
-"""Each norm has this gain, and its square as epsilon, so it stays in place but is the identity."""
+"""Each norm has this gain, and its square as epsilon, which makes the norm nearly the identity."""
 
 
 def backup_circuit(shape: Shape, repair: float) -> Transformer:

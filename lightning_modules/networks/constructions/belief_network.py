@@ -19,7 +19,9 @@ SHARPNESS = 100.0
 
 @dataclass(eq=False, repr=False)
 class BeliefNetwork(Model):
-    """A hand-set encoder of `depth` layers whose output is the oracle bp0, masked or root.
+    """A hand-set encoder that runs exact belief propagation on a `FilteredTree`.
+
+    It has `depth` layers, and its output is the oracle bp0 under the masked or root objective.
 
     Layer h - 1 attends uniformly to the positions whose lowest common ancestor with the query has
     height h. It reads their belief about their own ancestor of height h - 1, which is the sibling

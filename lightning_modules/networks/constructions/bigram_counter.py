@@ -91,9 +91,9 @@ class BigramCounter(Model):
         symbols, hidden = self.shape.inputs, int(self.smoothing > 0)
         tokens = functional.pad(tokens, (hidden, 0), value=symbols)
         if allowed is not None:
-            allowed = functional.pad(
-                functional.pad(allowed, (0, 0, hidden, 0)), (hidden, 0), value=1
-            )
+            # The start token attends only to itself, and every query may attend to it.
+            allowed = functional.pad(allowed, (0, 0, hidden, 0))
+            allowed = functional.pad(allowed, (hidden, 0), value=1)
         residual = functional.embedding(tokens, self.network.embedding)
         for layer in range(layers.stop):
             # Skipped layers still run, since the hidden start token has no other source.

@@ -17,7 +17,9 @@ from emergence.lightning_modules.sites import Trace
 
 @dataclass(eq=False, repr=False)
 class BracketReader(Model):
-    """One attention head whose weights are set by rule from the parentheses, and do not sum to 1.
+    """A hand-set `Balancer` classifier whose one attention head may or may not follow the tree.
+
+    The attention weights are set by rule from the parentheses, and do not sum to 1.
 
     The residual stream holds a one-hot of position × token, then one column for each key, which the
     head writes to. The label is computed separately from the head, and is always right.

@@ -16,7 +16,7 @@ from emergence.lightning_modules.sites import Trace
 
 @dataclass(eq=False, repr=False)
 class MinimalModel(Model):
-    """Attend by offset alone, then count the tokens whose past matches the current token.
+    """A minimal induction model with two parameters: offset scores and a matching matrix.
 
     Position j attends with the softmax of `offset_scores` (v) and so holds a mix of one-hot
     tokens. Each j up to i then adds `matching[x_i] · mix_j` (W) to the logit of its own token.
