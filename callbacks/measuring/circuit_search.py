@@ -10,11 +10,8 @@ from emergence.callbacks.measuring.ablation import ACCURACY, COUNT, LOGIT, Ablat
 from emergence.callbacks.measuring.standard_errors import ratio_error
 from emergence.lightning_modules.model import Model
 from emergence.lightning_modules.sites import HEAD_INPUTS
-from emergence.onsets import MARGIN
+from emergence.onsets import MARGIN, Mechanism
 from emergence.run.circuit import HeadCircuit
-
-CLEAR = 3
-"""By how many standard errors the behaviour must be above its null to have a circuit."""
 
 
 class CircuitSearch:
@@ -27,11 +24,14 @@ class CircuitSearch:
 
     def __init__(self, model: Model, chunks: list[Ablations]) -> None:
         self._model, self._chunks = model, chunks
-        self._nobody = torch.zeros(model.layers, model.heads, dtype=torch.bool, device=model.device)
+        self._no_heads = torch.zeros(
+            model.layers, model.heads, dtype=torch.bool, device=model.device
+        )
         intact = torch.cat([chunk.intact for chunk in chunks])
-        lead = intact - torch.cat([chunk.without(~self._nobody) for chunk in chunks])
+        lead = intact - torch.cat([chunk.without(~self._no_heads) for chunk in chunks])
         self._intact, self._lead = intact.sum(0), lead.sum(0)
-        least = max(MARGIN, CLEAR * ratio_error(lead[:, ACCURACY], intact[:, COUNT]))
+        # The behaviour has a circuit only if it is as far above its null as an onset needs.
+        least = max(MARGIN, Mechanism.errors * ratio_error(lead[:, ACCURACY], intact[:, COUNT]))
         self._present = self._lead[ACCURACY] / self._intact[COUNT] > least and self._lead[LOGIT] > 0
 
     def find(self, remaining: float, most_heads: int, weakest: float, paths: bool) -> HeadCircuit:
@@ -67,7 +67,7 @@ class CircuitSearch:
         return HeadCircuit(necessary, to_logits, places, np.array(list(edges.values())))
 
     def _lost(self, scores: list[Tensor]) -> list[float]:
-        """The shares of the behaviour's accuracy and logit, above their nulls, that have gone."""
+        """The shares of the accuracy and the logit, above their nulls, that these scores lose."""
         return ((self._intact - torch.cat(scores).sum(0)) / self._lead)[:COUNT].tolist()
 
     def _necessary_set(self, remaining: float, most_heads: int) -> Tensor:
@@ -83,10 +83,10 @@ class CircuitSearch:
         def is_gone(heads: Tensor) -> bool:
             return lost(heads)[ACCURACY] >= 1 - remaining
 
-        chosen, order = self._nobody, list[list[int]]()
+        chosen, order = self._no_heads, list[list[int]]()
         while not is_gone(chosen):
             if len(order) == most_heads:
-                return self._nobody
+                return self._no_heads
             others = (~chosen).nonzero().tolist()
             order.append(
                 others[np.argmax([lost(_toggled(chosen, each))[LOGIT] for each in others])]

@@ -19,11 +19,7 @@ from torch import Tensor
 from emergence.callbacks.changes import Changes
 from emergence.callbacks.measuring.identifying import identify
 from emergence.callbacks.measuring.metric import Metric
-from emergence.core.classes import (
-    class_path,
-    describe,
-    is_shipped,
-)
+from emergence.core.classes import class_path, describe, is_shipped
 from emergence.core.digests import array_digest
 from emergence.core.monitoring import callbacks_of
 from emergence.core.settings import fill_seeds
@@ -34,8 +30,8 @@ from emergence.lightning_modules.model import Model
 from emergence.run.identity import Identity
 from emergence.run.schedule import Schedule
 
-_LIGHTNINGS = vars(LightningModule()).keys()
-_NO_SETTINGS = ("params", "param_names", "optimizer")
+_BASE_ATTRIBUTES = vars(LightningModule()).keys()
+_NOT_SETTINGS = ("params", "param_names", "optimizer")
 _ONLY_WATCHING = (
     Checkpoint,
     DeviceStatsMonitor,
@@ -99,7 +95,7 @@ def _describe_model(trainer: Trainer, module: LightningModule, network: Model) -
     numbers = {
         name: value
         for name, value in vars(module).items()
-        if isinstance(value, int | float) and not (name.startswith("_") or name in _LIGHTNINGS)
+        if isinstance(value, int | float) and not (name.startswith("_") or name in _BASE_ATTRIBUTES)
     }
     # DeepSpeed wraps an optimiser, and keeps it under this name.
     optimizers = [getattr(each, "optimizer", each) for each in trainer.optimizers]
@@ -125,7 +121,7 @@ def _describe_state(owner: object, *groups: Mapping[str, Any]) -> dict[str, Any]
         {
             name: value
             for name, value in group.items()
-            if name[0] != "_" and name not in _NO_SETTINGS
+            if name[0] != "_" and name not in _NOT_SETTINGS
         }
         for group in groups
     ]

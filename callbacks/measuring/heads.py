@@ -1,4 +1,4 @@
-"""Controls for where a head attends, which a head that ignores the tokens passes equally well."""
+"""Score where heads attend: repeated sequences, their controls, and the choice of the best head."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from emergence.datamodules.language import Language
 from emergence.lightning_modules.interventions.intervention import Head
 from emergence.lightning_modules.model import Model
 from emergence.run.summary import Summary
+
+LONGEST_PERIOD = 50
 
 
 class BestHead(NamedTuple):
@@ -63,6 +65,19 @@ def previous_token_head(nearby: np.ndarray, free: np.ndarray) -> BestHead:
     recent tokens does not count.
     """
     return best_head(nearby[..., 1], nearby[..., [0, 2]].max(-1), free)
+
+
+def default_period(language: Language) -> int:
+    """The longest period, up to `LONGEST_PERIOD`, that the context and the vocabulary allow."""
+    return min(LONGEST_PERIOD, language.context // 2, len(words(language)))
+
+
+def draw_distinct(
+    language: Language, rng: np.random.Generator, sequences: int, period: int
+) -> np.ndarray:
+    """Draw sequences of distinct ids, [sequence, period], as the first halves of repeats."""
+    pool = words(language)
+    return np.array([rng.choice(pool, period, replace=False) for _ in range(sequences)])
 
 
 def unmatched(ids: np.ndarray, language: Language, rng: np.random.Generator) -> np.ndarray:

@@ -10,11 +10,7 @@ from typing import Any
 from lightning import Trainer
 
 from emergence.callbacks.measuring.metric import Metric
-from emergence.core.classes import (
-    configured_classes,
-    default_settings,
-    is_shipped,
-)
+from emergence.core.classes import configured_classes, default_settings, is_shipped
 from emergence.core.digests import content_digest, digest
 from emergence.datamodules.corpus import Corpus
 from emergence.datamodules.fingerprints import (
@@ -128,6 +124,7 @@ def define_metrics(identity: Identity, metrics: Mapping[str, Metric]) -> dict[st
 
 
 def _about(kind: type) -> str:
-    """The first paragraph of a plug-in's docstring. A dataclass with none has its signature."""
+    """The first paragraph of a plug-in's docstring; empty for one of our own classes."""
     text = " ".join((kind.__doc__ or "").split("\n\n")[0].split())
+    # A dataclass without a docstring gets its signature as one.
     return "" if is_shipped(kind) or text.startswith(f"{kind.__name__}(") else text

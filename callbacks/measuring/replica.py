@@ -31,7 +31,7 @@ def find_network(trainer: Trainer, module: LightningModule, given: Model | None)
         "use DDP or DeepSpeed",
     )
     children = [child for child in module.children() if isinstance(child, Model)]
-    network = given if given is not None else children[0] if len(children) == 1 else None
+    network = children[0] if given is None and len(children) == 1 else given
     if not isinstance(network, Model):
         raise UserError(
             f"Analysis does not know which part of {type(module).__name__} maps token ids to "

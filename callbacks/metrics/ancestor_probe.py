@@ -49,7 +49,7 @@ class Probes(nn.Module):
 
 @dataclass
 class AncestorProbe(Metric):
-    """Held-out accuracy of reading a leaf's ancestor of each height from its vector in each layer.
+    """How accurately a probe reads a token's ancestors in the tree from each layer's output.
 
     `layerL/heightH` probes the output of layer L, which is also the output of the encoder
     truncated there; `heightH` is the best layer's. The null is the better of `untrained/...`, the
@@ -98,6 +98,7 @@ class AncestorProbe(Metric):
         self._training, nodes = self._examples(stream, tree, "probe", self.fit_windows)
         inputs, _ = self._examples(stream, tree, "test", self.windows)
 
+        # `bincount` takes no negative number, and a node that filtering removes is -1.
         commonest = np.array([np.bincount(symbols + 1).argmax() - 1 for symbols in nodes.T])
         places, truth = inputs["positions"].numpy(), inputs["ancestors"].numpy()
         self._constants = {}
@@ -127,11 +128,8 @@ class AncestorProbe(Metric):
 
         The second result holds all the nodes of each window's tree.
         """
-        windows, rng = (
-            tree.draw(stream.key("ancestors", split), np.arange(count)),
-            stream.rng(split),
-        )
-        positions = rng.random(windows.tokens.shape).argsort(1)[:, :POSITIONS]
+        windows = tree.draw(stream.key("ancestors", split), np.arange(count))
+        positions = stream.rng(split).random(windows.tokens.shape).argsort(1)[:, :POSITIONS]
         above = (tree.context + positions[..., None]) >> np.array(self._heights)
         ancestors = windows.latents["nodes"][np.arange(count)[:, None, None], above]
         rows = {"tokens": windows.tokens, "positions": positions, "ancestors": ancestors}

@@ -1,4 +1,4 @@
-"""How far up the tree attention reaches, after Garnier-Brun et al. (arXiv 2408.15138)."""
+"""Our measure of the attention blocks that Garnier-Brun et al. (arXiv 2408.15138) show as maps."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,9 +23,10 @@ MAX_DEPTH = 12
 
 @dataclass
 class AttentionHeight(Metric):
-    """The share of attention at each height of the query's and key's lowest common ancestor.
+    """How far up the tree each layer's attention reaches.
 
-    `layerL/heightH` is a mean over heads, queries and windows, and `heightH` is its maximum over
+    `layerL/heightH` is the share of attention on keys whose lowest common ancestor with the query
+    has height H. It is a mean over heads, queries and windows, and `heightH` is its maximum over
     the layers. The null is uniform attention over the positions that a query can see.
 
     Args:

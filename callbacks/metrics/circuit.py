@@ -13,9 +13,9 @@ from torch import Tensor
 from emergence.callbacks.measuring.ablation import ACCURACY, COUNT, Ablations
 from emergence.callbacks.measuring.circuit_search import CircuitSearch
 from emergence.callbacks.measuring.figures import heat_maps
-from emergence.callbacks.measuring.heads import unmatched
+from emergence.callbacks.measuring.heads import default_period, draw_distinct, unmatched
 from emergence.callbacks.measuring.metric import Chunk, Metric, Rows, Summary
-from emergence.callbacks.measuring.prompts import require_next_token, words
+from emergence.callbacks.measuring.prompts import require_next_token
 from emergence.datamodules.examples import IGNORED
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least, require_share
@@ -27,13 +27,12 @@ from emergence.run.circuit import HeadCircuit
 
 logger = logging.getLogger(__name__)
 
-LONGEST_PERIOD = 50
 RANDOM_SETS = 16
 
 
 @dataclass
 class Circuit(Metric):
-    """Which heads a behaviour rests on, and which earlier heads feed them.
+    """Which attention heads a behaviour depends on, and which earlier heads feed them.
 
     A head is ablated by giving it its output on a donor input. `behaviour` is the accuracy, and its
     null is the accuracy with every head ablated. `effect/layerL/headH` is the accuracy that is lost
@@ -83,7 +82,10 @@ class Circuit(Metric):
                 self.positions is None and self.answers is None,
                 "positions and answers choose among a window's targets; set behaviour to targets",
             )
-            require(self._period(stream) >= 4, "copying needs 4 words, and a context of 8 tokens")
+            require(
+                default_period(stream.language) >= 4,
+                "copying needs 4 words, and a context of 8 tokens",
+            )
         require(
             not stream.shape.root or (self.positions is None and self.answers is None),
             "a root label has no positions or words; leave out positions and answers",
@@ -93,9 +95,6 @@ class Circuit(Metric):
             all(0 <= position < context for position in self.positions or ()),
             f"positions is {self.positions}; a window has positions 0 to {context - 1}",
         )
-
-    def _period(self, stream: Stream) -> int:
-        return min(LONGEST_PERIOD, stream.language.context // 2, len(words(stream.language)))
 
     def prepare(self, stream: Stream, model: Model) -> Chunk:
         count = self.search_examples + self.examples
@@ -126,8 +125,8 @@ class Circuit(Metric):
         return {name: rows[scored] for name, rows in drawn.items()}
 
     def _repeats(self, stream: Stream, count: int) -> Chunk:
-        rng, pool, period = stream.rng("circuit"), words(stream.language), self._period(stream)
-        ids = np.array([rng.choice(pool, period, replace=False) for _ in range(count)])
+        rng = stream.rng("circuit")
+        ids = draw_distinct(stream.language, rng, count, default_period(stream.language))
         targets = np.concatenate([np.full_like(ids, IGNORED), np.roll(ids, -1, axis=1)], axis=1)
         return {
             "inputs": Inputs(torch.as_tensor(np.tile(ids, 2))),
@@ -136,9 +135,8 @@ class Circuit(Metric):
         }
 
     def _windows(self, stream: Stream, count: int) -> Chunk:
-        own, donors = (
-            stream.examples("validation", first + np.arange(count)) for first in (0, count)
-        )
+        own = stream.examples("validation", np.arange(count))
+        donors = stream.examples("validation", count + np.arange(count))
         scored = own.targets != IGNORED
         if self.positions is not None:
             scored &= np.isin(np.arange(scored.shape[1]), self.positions)

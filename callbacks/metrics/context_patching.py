@@ -1,4 +1,4 @@
-"""The function-vector score of Rohweder et al. (arXiv 2603.06592), for corpora with no tasks."""
+"""Our reading of the function-vector score of Rohweder et al. (arXiv 2603.06592)."""
 
 from dataclasses import dataclass
 
@@ -21,9 +21,10 @@ DONORS = ("same", "other_answer", "other_cue")
 
 @dataclass
 class ContextPatching(Metric):
-    """Whether patching in the residual stream from the end of `s v o k s v` makes `s v` predict o.
+    """Whether a query gets its answer when patched from a prompt that has shown that answer.
 
-    This needs only copying, so it is weaker evidence than `FunctionVector`. `score` and
+    The residual stream at the end of `s v o k s v` is patched into `s v`, which should then predict
+    o. This needs only copying, so it is weaker evidence than `FunctionVector`. `score` and
     `logit_gain` are the increases in o's accuracy and centred logit. The patched layer is chosen on
     separate prompts, and is never the last. The null is the highest of 0 and two controls.
     `other_answer` patches from a prompt with a different o. `other_cue` patches from a prompt in

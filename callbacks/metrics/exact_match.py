@@ -19,11 +19,11 @@ from emergence.onsets import Mechanism, Stages
 
 @dataclass
 class ExactMatch(Metric):
-    """`accuracy` is the share of pairs for which greedy decoding gives the exact output and stops.
+    """The share of inputs for which greedy decoding gives exactly the right output, and stops.
 
     That happens exactly when the correct token is the most likely at every position under teacher
-    forcing, so one pass decides it. The null is the accuracy of always giving the split's most
-    frequent output.
+    forcing, so one pass decides it. The share is logged as `accuracy`. Its null is the accuracy of
+    always giving the split's most frequent output.
 
     Args:
         split: The split of the language to score.

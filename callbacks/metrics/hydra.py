@@ -24,12 +24,8 @@ EFFECTS = ("loss", "compensation")
 LEAST_SPREAD = 1e-4
 """A loss whose standard deviation over prompts is below this many logits is rounding error."""
 
-
 LEAST_LOSS = 0.1
 """A unit whose mean loss is below this many logits has nothing to be repaired."""
-
-CLEAR = 3
-"""By how many standard errors a unit's mean loss must be above 0 for it to count in `repair`."""
 
 
 def reading_directions(model: Model, residual: Tensor, tokens: Tensor) -> Tensor:
@@ -55,12 +51,13 @@ def direct_effects(model: Model, prompts: Prompts, trace: Trace, directions: Ten
 def repair(loss: np.ndarray, compensation: np.ndarray) -> float:
     """Σ D·C / Σ D² over the units' mean loss D and mean compensation C; both are [prompt, unit].
 
-    Only the units with a clearly positive D count. With none, the result is NaN.
+    A unit counts if its D is above `LEAST_LOSS`, and above 0 by as many standard errors as an onset
+    needs. With no such unit, the result is NaN.
     """
     lost, regained = loss.mean(0), compensation.mean(0)
-    counts = lost > np.maximum(LEAST_LOSS, CLEAR * loss.std(0, ddof=1) / len(loss) ** 0.5)
-    lost, regained = lost[counts], regained[counts]
-    return float(lost @ regained / (lost @ lost)) if counts.any() else np.nan
+    clear = lost > np.maximum(LEAST_LOSS, Mechanism.errors * loss.std(0, ddof=1) / len(loss) ** 0.5)
+    lost, regained = lost[clear], regained[clear]
+    return float(lost @ regained / (lost @ lost)) if clear.any() else np.nan
 
 
 def slopes(loss: np.ndarray, compensation: np.ndarray) -> dict[str, np.ndarray]:
@@ -156,8 +153,10 @@ class Hydra(Metric):
             return {name: torch.cat([c[name] for c in chunks]).cpu().numpy() for name in chunks[0]}
 
         rows = on_untrained(self, stream, model, untrained_rows)
-        self._untrained = {name: torch.as_tensor(values) for name, values in rows.items()}
-        self._untrained_slopes = self._slopes(self._untrained)
+        self._untrained_means = {
+            name: [rows[name][:, layer].mean() for layer in range(model.layers)] for name in EFFECTS
+        }
+        self._untrained_slopes = self._slopes({name: torch.as_tensor(rows[name]) for name in rows})
         return inputs
 
     def measure(self, model: Model, inputs: Chunk) -> Rows:
@@ -191,6 +190,7 @@ class Hydra(Metric):
                 ablated = model.run(windows, sites, write, start=layer, logits=False)
                 after = direct_effects(model, prompts, ablated, directions)
                 change[:, :, layer, unit, layer:] += (after - before[:, :, layer:]) / self.donors
+        # The ablated attention's own change is the loss. Once it is zeroed, the rest compensates.
         own = change[..., 0].diagonal(dim1=2, dim2=4)
         loss = -own.transpose(2, 3)
         own.zero_()
@@ -219,7 +219,7 @@ class Hydra(Metric):
         for layer, slope in enumerate(found["layers"]):
             pairs[f"slope/layer{layer}"] = slope, np.fmax(untrained["layers"][layer], 0)
             for name, values in effects.items():
-                null = self._untrained[name].numpy()[:, layer].mean()
+                null = self._untrained_means[name][layer]
                 pairs[f"{name}/layer{layer}"] = values[:, layer].mean(), null
         summary = Summary(arrays={name: each.mean(0) for name, each in effects.items()})
         summary.arrays["slope"] = found["units"]

@@ -13,6 +13,8 @@ from emergence.callbacks.measuring.heads import (
     BestHead,
     argmax_head,
     best_head,
+    default_period,
+    draw_distinct,
     free_heads,
     nearby_attention,
     previous_token_head,
@@ -29,7 +31,8 @@ PUBLISHED_THRESHOLD = 0.1
 SHORTEST_PERIOD = 12
 """With a shorter period, uniform attention alone scores over half of the published threshold."""
 
-HEAD_SCORES = ("prefix_matching", "previous_token", "duplicate_token", "logit_attribution")
+ATTENTION_SCORES = ("prefix_matching", "previous_token", "duplicate_token")
+HEAD_SCORES = (*ATTENTION_SCORES, "logit_attribution")
 OTHER_PERIOD = "prefix_matching_other_period"
 
 MATCHED = ("prefix_matching", "duplicate_token", "recall_accuracy")
@@ -69,7 +72,8 @@ def score_repeats(model: Model, tokens: Tensor, attribute: bool = True) -> Rows:
     trace = model.run(tokens, read=[site for site in wanted if wanted[site]])
     scores: dict[str, list[Tensor]] = defaultdict(list)
     if wanted["pattern"]:
-        for name, back in zip(HEAD_SCORES, (period - 1, 1, period), strict=False):
+        offsets = {"prefix_matching": period - 1, "previous_token": 1, "duplicate_token": period}
+        for name, back in offsets.items():
             for layer in range(model.layers):
                 scores[name].append(trace["pattern", layer][..., queries, queries - back].mean(-1))
         scores["nearby"] = [
@@ -151,12 +155,12 @@ def grammar_levels(classes: np.ndarray, class_sizes: np.ndarray) -> dict[str, fl
 
 @dataclass
 class Induction(Metric):
-    """How heads attend and the model copies on a sequence of distinct ids that is repeated once.
+    """Whether a model has induction heads and copies, on a random sequence that is repeated once.
 
-    A model's score is that of its best head, among those that no intervention overrides. Ids are
-    drawn uniformly; if the language supports it, they are also put in a grammatical order and
-    scored under `grammatical/`.
-    `prefix_matching_other_period` scores the same head on a shorter repeat.
+    A model's score is that of its best head, among those that no intervention overrides. Distinct
+    ids are drawn uniformly; if the language supports it, they are also put in a grammatical order
+    and scored under `grammatical/`. `prefix_matching_other_period` scores the same head on a
+    shorter repeat.
 
     A head can find the right place by position and word class alone. So the nulls of prefix
     matching, duplicate-token attention and recall are the same scores once the first half's ids
@@ -179,7 +183,7 @@ class Induction(Metric):
     version = 2
 
     def _period(self, stream: Stream) -> int:
-        return self.period or min(50, stream.language.context // 2, len(words(stream.language)))
+        return self.period or default_period(stream.language)
 
     def check(self, stream: Stream, model: Model) -> None:
         stream.check_counts(sequences=self.sequences)
@@ -196,8 +200,8 @@ class Induction(Metric):
         )
 
     def prepare(self, stream: Stream, model: Model) -> dict[str, np.ndarray]:
-        rng, pool, period = stream.rng("induction"), words(stream.language), self._period(stream)
-        ids = np.array([rng.choice(pool, period, replace=False) for _ in range(self.sequences)])
+        rng, period = stream.rng("induction"), self._period(stream)
+        ids = draw_distinct(stream.language, rng, self.sequences, period)
         shorter = period * 3 // 4
         inputs = {"random": np.tile(ids, 2), "shorter": np.tile(ids[:, :shorter], 2)}
         self._nulls = chance_levels(period, model.shape.outputs)
@@ -208,7 +212,7 @@ class Induction(Metric):
             inputs["grammatical"] = np.tile(np.array(ordered), 2)
             levels = grammar_levels(classes[inputs["grammatical"]], np.bincount(classes))
             self._nulls |= {f"grammatical/{name}": level for name, level in levels.items()}
-        absent = [] if "pattern" in model.sites else list(HEAD_SCORES[:3])
+        absent = [] if "pattern" in model.sites else list(ATTENTION_SCORES)
         absent += [] if _attributes_logits(model) else ["logit_attribution"]
         self._nulls = {
             name: null
@@ -252,10 +256,8 @@ class Induction(Metric):
         for name, chance in self._nulls.items():
             control = means.get(name + CONTROL, chance)
             if not means[name].ndim:
-                summary.scalars[name], summary.nulls[name] = (
-                    float(means[name]),
-                    float(max(control, chance)),
-                )
+                summary.scalars[name] = float(means[name])
+                summary.nulls[name] = float(max(control, chance))
             elif name == OTHER_PERIOD and free.any():
                 head = argmax_head(means["prefix_matching"], free)
                 BestHead(float(means[name][head]), chance, head).record(summary, name)

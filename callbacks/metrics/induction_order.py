@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from emergence.callbacks.measuring.figures import heat_maps
-from emergence.callbacks.measuring.heads import best_head, free_heads, unmatched
+from emergence.callbacks.measuring.heads import best_head, draw_distinct, free_heads, unmatched
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import Prompts, hits, pad, require_next_token, words
 from emergence.datamodules.stream import Stream
@@ -99,7 +99,7 @@ class InductionOrder(Metric):
         ids, rng = words(stream.language), stream.rng("induction order")
         self._period = min(max(PAPER_PERIOD, 2 * self.orders), stream.language.context // 2)
         self._period = min(self._period, len(ids))
-        repeats = [rng.choice(ids, self._period, replace=False) for _ in range(self.sequences)]
+        repeats = draw_distinct(stream.language, rng, self.sequences, self._period)
         self._has_heads = "pattern" in model.sites
         inputs = {"repeats": torch.as_tensor(np.tile(repeats, 2))}
         for order in self._orders:
@@ -108,7 +108,7 @@ class InductionOrder(Metric):
             inputs[f"tokens{order}"] = prompts.tokens.unflatten(0, (-1, SEGMENTS))
             inputs[f"last{order}"] = prompts.last.view(-1, SEGMENTS)
             inputs[f"places{order}"] = torch.tensor([places for _, places in drawn])
-        inputs["unmatched"] = torch.as_tensor(unmatched(np.array(repeats), stream.language, rng))
+        inputs["unmatched"] = torch.as_tensor(unmatched(repeats, stream.language, rng))
         return inputs
 
     def measure(self, model: Model, inputs: Rows) -> Rows:
@@ -141,10 +141,8 @@ class InductionOrder(Metric):
         free, chance = means.pop("free") > 0, 1 / SEGMENTS
         summary = Summary(arrays=means)
         for order in self._orders:
-            own, name = (
-                {kind: mean[order - 1] for kind, mean in means.items()},
-                f"accuracy/k{order}",
-            )
+            own = {kind: mean[order - 1] for kind, mean in means.items()}
+            name = f"accuracy/k{order}"
             summary.scalars[name], summary.nulls[name] = float(own["accuracy"]), chance
             if self._has_heads and free.any():
                 best_head(own["attention"], chance, free).record(summary, f"attention/k{order}")

@@ -16,8 +16,9 @@ from emergence.onsets import Mechanism, Stages
 
 @dataclass
 class MinimalParameters(Metric):
-    """Record and plot `offset_scores` (v) and `matching` (W) at each step.
+    """The minimal model's attention to the previous token, and its token-matching weights.
 
+    Its two parameters, `offset_scores` (v) and `matching` (W), are saved and plotted at each step.
     `previous_token` is the attention that the last position gives to offset 1, and
     `diagonal_excess` is the mean of W's diagonal minus the mean of its other entries. Their nulls
     are their values in an untrained model.

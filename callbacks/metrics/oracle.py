@@ -33,9 +33,10 @@ ORIGINAL = "original/"
 
 @dataclass
 class Oracle(Metric):
-    """KL(oracle ‖ model) in nats per position, for each oracle. The nearest is the model's stage.
+    """How far the model's predictions are from those of each of the language's exact predictors.
 
-    It also logs the loss and accuracy of the model and the oracles, argmax agreement, Spearman
+    The distance is KL(oracle ‖ model) in nats per position. The nearest is the model's stage.
+    Oracle also logs the loss and accuracy of the model and the oracles, argmax agreement, Spearman
     correlation, the gaps between oracles and a calibration plot. The nulls are the scores of a
     uniform guess. Every mean is over all the scored positions, so an oracle that has no answer at
     some position of a test set is left out of that test, with a note.

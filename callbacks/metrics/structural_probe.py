@@ -21,6 +21,7 @@ from emergence.callbacks.measuring.syntax.probe import (
     fit_maps,
     squared_distances,
 )
+from emergence.callbacks.measuring.syntax.settings import are_distinct_layers, sentence_limits
 from emergence.callbacks.measuring.syntax.word_vectors import (
     MAX_FEATURES,
     Reader,
@@ -57,7 +58,7 @@ In shorter sentences, each word's zero distance to itself inflates the correlati
 
 @dataclass
 class StructuralProbe(Metric):
-    """How well a linear map of each layer's word vectors gives distances in the gold tree.
+    """How well a linear map of each layer's word vectors gives distances in the syntax tree.
 
     `uuas` is the share of gold dependency edges in the minimum spanning tree of the predicted
     distances, and `spearman` is the rank correlation of predicted and gold distances. Most edges
@@ -99,7 +100,7 @@ class StructuralProbe(Metric):
         model.require_sites("resid_post")
         self._layers = sorted(range(model.layers) if self.layers is None else self.layers)
         require(
-            0 < len(self._layers) == len(set(self._layers) & set(range(model.layers))),
+            are_distinct_layers(self._layers, model.layers),
             f"layers is {self.layers}; give distinct layers from 0 to {model.layers - 1}",
         )
         choose = partial(choose_sentences, stream, self.split, longest=self.longest)
@@ -108,7 +109,7 @@ class StructuralProbe(Metric):
             sample, _ = choose(32, causal=model.causal)
             tree = "dependency" if any(s.heads is not None for s in sample) else "constituency"
         self._dependency = tree == "dependency"
-        count, edges = (EDGES, EDGES) if self.sentences is None else (self.sentences, None)
+        count, edges = sentence_limits(self.sentences, EDGES)
         chosen, self._left_out = choose(
             count,
             causal=model.causal,
@@ -121,10 +122,8 @@ class StructuralProbe(Metric):
             f"and found {len(chosen)}; give more, or raise longest",
         )
         cut = 2 * len(chosen) // 3
-        self._fit_sentences, self._test_sentences = (
-            sorted(chosen[:cut], key=len),
-            sorted(chosen[cut:], key=len),
-        )
+        self._fit_sentences = sorted(chosen[:cut], key=len)
+        self._test_sentences = sorted(chosen[cut:], key=len)
         width = max(model.width, MAX_FEATURES)
         floats = sum(len(sentence) * (width + len(sentence)) for sentence in self._fit_sentences)
         require(

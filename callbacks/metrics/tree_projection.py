@@ -15,6 +15,7 @@ from emergence.callbacks.measuring.nulls import on_untrained
 from emergence.callbacks.measuring.syntax import brackets
 from emergence.callbacks.measuring.syntax.chart import reads_ahead, span_charts, views
 from emergence.callbacks.measuring.syntax.drawing import Drawn, draw_trees
+from emergence.callbacks.measuring.syntax.settings import are_distinct_layers, sentence_limits
 from emergence.datamodules.sentences import choose_sentences
 from emergence.datamodules.stream import Stream
 from emergence.errors import require, require_at_least
@@ -27,7 +28,7 @@ RESULTS = ("rank_gap", "score", "score_per_split", "f1", "f1_whole")
 IN_EVERY_VIEW = ("rank_gap", "score", "f1")
 
 RANK_GAP_MARGIN = 0.05
-"""About half of what a perfect chart of 16 words scores, which is too little for 0.1."""
+"""A perfect chart of 16 words scores about twice this, and so would miss the usual 0.1."""
 
 EDGES = 960
 """With this many edges in all trees, three standard errors of the rank gap are below its margin."""
@@ -84,11 +85,11 @@ class TreeProjection(Metric):
         require(model.takes_mask, "it confines attention to a span, which needs the site scores")
         self._thresholds = list(range(model.layers)) if self.thresholds is None else self.thresholds
         require(
-            0 < len(self._thresholds) == len(set(self._thresholds) & set(range(model.layers))),
+            are_distinct_layers(self._thresholds, model.layers),
             f"thresholds is {self.thresholds}; give distinct layers from 0 to {model.layers - 1}, "
             "since a higher one confines nothing",
         )
-        count, edges = (EDGES, EDGES) if self.sentences is None else (self.sentences, None)
+        count, edges = sentence_limits(self.sentences, EDGES)
         chosen, self._left_out = choose_sentences(
             stream, self.split, count, self.longest, model.causal, edges=edges
         )
@@ -256,7 +257,7 @@ class TreeProjection(Metric):
 
 
 def _unexplained(means: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The rank gap, less the share by which the trees' F1 has risen from chance towards 1."""
+    """The part of the rank gap that gold trees do not explain: all at chance F1, none at 1."""
     chance = means["f1/shuffled"]
     agreement = (means["f1"] - chance) / np.maximum(1 - chance, 1e-9)
     return means["rank_gap"] * (1 - agreement.clip(0))

@@ -24,7 +24,9 @@ MAX_MASK_BYTES = 1 << 30
 
 @dataclass
 class ValidMass(Metric):
-    """The model's probability on the next tokens that an exact oracle does not rule out.
+    """The probability that the model puts on the tokens that the language allows next.
+
+    A token is allowed if an exact oracle gives it a probability above 0.
 
     `mass` is the mean over the scored positions of held-out windows. Its null is the higher of the
     masses that uniform guessing and the unigram predictor put on those tokens. If the language
@@ -66,9 +68,8 @@ class ValidMass(Metric):
         # Over the scored positions, count how often each token is valid and how often it is the
         # target.
         allowed, counts = np.zeros((2, model.shape.outputs))
-        for indices in np.split(
-            np.arange(self.windows), range(self.chunk, self.windows, self.chunk)
-        ):
+        for first in range(0, self.windows, self.chunk):
+            indices = np.arange(first, min(first + self.chunk, self.windows))
             examples = stream.examples("validation", indices)
             scored = examples.targets != IGNORED
             valid = (predict(examples) > 0) & scored[..., None]

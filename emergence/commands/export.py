@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> None:
     add("--trust", action="append", default=[], metavar="MODULE", help="a plug-in of the run's")
     options = parser.parse_args(arguments)
     folder = RunFolder(options.run)
-    folder.record()
+    folder.record()  # Refuse a folder that holds no run, before the slow imports.
     import_extra()
     # These import torch, which --help does not need.
     from emergence.analyzing.requests import run_stream

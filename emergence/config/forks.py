@@ -1,4 +1,4 @@
-"""Turn a fork's overrides into the arguments of the run that has them from a step on."""
+"""Turn a fork's overrides into arguments of `emergence fit` that apply them from a given step."""
 
 from collections.abc import Collection
 
@@ -10,7 +10,7 @@ from emergence.errors import require
 
 
 def from_step(step: int, overrides: list[str], interventions: Collection[str] = ()) -> list[str]:
-    """Make changes of the overrides that can change, and start new interventions at the step.
+    """Put the changeable overrides under `changes`, and start new interventions at the step.
 
     Args:
         step: The step of the fork.
@@ -21,8 +21,8 @@ def from_step(step: int, overrides: list[str], interventions: Collection[str] = 
     for argument in overrides:
         name, _, value = argument.removeprefix("--").partition("=")
         require(name != "config" or "strategy/" in value, f"a fork takes no --config {value}")
-        changes = is_changeable(plain_name(name))
-        arguments.append(f"--changes.{step}.{name}={value}" if changes else argument)
+        changeable = is_changeable(plain_name(name))
+        arguments.append(f"--changes.{step}.{name}={value}" if changeable else argument)
         if name.startswith("interventions."):
             given |= flatten({name: load_yaml(value.encode(), name)})
     named = {plain_name(name) for name, value in given.items() if value is not None}

@@ -53,7 +53,7 @@ class Relation:
         return {name: pairs for name, pairs in found.items() if pairs}
 
     def across_seeds(self, confidence: float = CONFIDENCE) -> Estimate:
-        """Whether a run that is higher than the others in one score is so in the other too.
+        """The correlation across runs: whether those that lead in one score lead in the other.
 
         Runs are compared at equal steps, so a rise of both scores with training adds nothing. The
         interval is the jackknife's over runs, on Fisher's scale.

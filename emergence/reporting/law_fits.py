@@ -24,6 +24,7 @@ class SweptLaw:
 
     Attributes:
         label: The settings of its runs other than batch and context size.
+        title: The label in words, for a figure.
         steps: The knot or, for a censored run, a lower bound on it.
         held_out: The knot as predicted by a fit that leaves out the run's whole cell.
         onsets: The onsets of the runs used.
@@ -33,6 +34,7 @@ class SweptLaw:
     """
 
     label: str
+    title: str
     fit: Fit
     batch_sizes: np.ndarray
     contexts: np.ndarray
@@ -76,13 +78,14 @@ def swept_laws(conditions: list[Condition]) -> tuple[list[SweptLaw], list[str]]:
         runs = [run for each in family for run in each.runs if SCORE in run.onsets]
         if all(len({run.settings[name] for run in runs}) > 1 for name in (BATCH, CONTEXT)):
             first = family[0].values
-            label = describe({n: v for n, v in first.items() if n not in ("batch_size", "context")})
+            shared = {n: v for n, v in first.items() if n not in ("batch_size", "context")}
+            label = describe(shared)
             named = label or "these runs"
             faults = Counter(run.onsets[SCORE].fault for run in runs if run.onsets[SCORE].fault)
             for fault, count in faults.items():
                 reasons.append(f"The law for {named} leaves out {counted(count)}: {SCORE} {fault}.")
             try:
-                law = _fit(label or "all runs", runs)
+                law = _fit(label or "all runs", Condition(shared, runs).title, runs)
             except UserError as error:
                 reasons.append(f"No law for {named}: {error}.")
                 continue
@@ -100,7 +103,7 @@ def _doubts(law: SweptLaw) -> Iterator[str]:
         yield f"the seeds split in {law.split_cells:,} cell(s), where the fit assumes one group"
 
 
-def _fit(label: str, measured: list[Run]) -> SweptLaw:
+def _fit(label: str, title: str, measured: list[Run]) -> SweptLaw:
     sound = [run for run in measured if not run.onsets[SCORE].fault]
     require(sound, "every run's onset has a fault")
     # A run that is censored at step 0 says nothing.
@@ -134,6 +137,7 @@ def _fit(label: str, measured: list[Run]) -> SweptLaw:
         cells[run.settings[BATCH], run.settings[CONTEXT]].append(onset)
     return SweptLaw(
         label,
+        title,
         fit_law(*columns),
         *columns,
         held_out_onsets(*columns),
@@ -149,12 +153,12 @@ def law_sheet(laws: list[SweptLaw]) -> Sheet:
     rows: list[Row] = []
     for each in laws:
         ours, theirs = asdict(each.fit.law), asdict(PUBLISHED)
-        entries = [
+        entries: list[tuple] = [
             (name, ours[name], float(low), float(high), theirs[name])
             for name, (low, high) in zip(ours, each.fit.intervals(), strict=True)
         ]
         published = each.error(PUBLISHED.onset(each.batch_sizes, each.contexts))
-        entries.append(("held_out_error", each.error(each.held_out), None, None, published))  # type: ignore[arg-type]
+        entries.append(("held_out_error", each.error(each.held_out), None, None, published))
         for entry in entries:
             row = zip(("quantity", "fitted", "low", "high", "published"), entry, strict=True)
             rows.append({"condition": each.label, **dict(row), **each.counts})

@@ -1,5 +1,6 @@
 """Figures of results against the swept settings."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,7 +13,7 @@ from matplotlib.colors import LogNorm, Normalize
 from emergence.onsets import Onset
 from emergence.reporting import charts
 from emergence.reporting.censoring import censored_at
-from emergence.reporting.charts import MOST_PANELS, Chart
+from emergence.reporting.charts import MOST_PANELS, PALETTE, Chart
 from emergence.reporting.estimates import Emergence
 from emergence.reporting.law_fits import SweptLaw
 from emergence.reporting.means import LastScore
@@ -22,13 +23,16 @@ from emergence.reporting.sheets import Sheet, keyed
 FRONTIER = ("frequency", "reliability")
 MOST_ROWS = 40
 MOST_NUMBERED = 64
+MOST_TICKS = 12
 Cell = tuple[Any, Any]
+
+BLUE, VERMILION, ORANGE = PALETTE[0], PALETTE[1], PALETTE[4]
 
 MARKS: dict[str, dict[str, Any]] = {
     "emerged": {"marker": ".", "color": "0.45"},
-    "emerged, and faded": {"marker": "v", "color": "C1", "markersize": 4},
-    "too late to confirm": {"marker": ">", "color": "C1"},
-    "not by this step": {"marker": ">", "color": "C3", "markerfacecolor": "none"},
+    "emerged, and faded": {"marker": "v", "color": ORANGE, "markersize": 4},
+    "too late to confirm": {"marker": ">", "color": ORANGE},
+    "not by this step": {"marker": ">", "color": VERMILION, "markerfacecolor": "none"},
     "has a fault, and is left out": {"marker": "x", "color": "k"},
 }
 """How each kind of run is drawn in the chart of onsets."""
@@ -104,11 +108,11 @@ def _draw_estimate(axes: Axes, each: Emergence, height: float) -> None:
     low, high = each.interval
     middle = each.step or low or high
     if each.step:
-        axes.plot(each.step, height, "o", color="C0")
+        axes.plot(each.step, height, "o", color=BLUE)
     if middle and each.posterior:
         for bound, end in ((low, first_step(each.condition.runs)), (high, each.last_step)):
-            axes.plot([middle, bound or end], [height] * 2, "-" if bound else ":", color="C0")
-            axes.plot([bound or np.nan], [height], "|", color="C0")
+            axes.plot([middle, bound or end], [height] * 2, "-" if bound else ":", color=BLUE)
+            axes.plot([bound or np.nan], [height], "|", color=BLUE)
 
 
 def pareto_frontier(emerged: Mapping[Cell, bool]) -> set[Cell]:
@@ -164,7 +168,7 @@ def onset_map(found: list[Emergence]) -> Iterator[Chart]:
         "Grey: the runs give no median."
     )
     if frontier:
-        caption += " Red is the Pareto frontier of the cells in which most runs had an onset."
+        caption += " The line is the Pareto frontier of the cells in which most runs had an onset."
     sheet = Sheet(f"map-{found[0].name}", f"Onset of {found[0].name}", caption, rows)
     yield _map(cells, pair, LogNorm(), "onset (step)", sheet, frontier)
 
@@ -196,11 +200,11 @@ def score_map(conditions: list[Condition], score: str) -> Iterator[Chart]:
     for place, last in enumerate(scores.values()):
         axes.plot([place] * len(last.values), last.values, ".", color="0.45")
     means = [np.nan if last.split else last.mean.value for last in scores.values()]
-    axes.plot(means, "o-", color="C0")
-    axes.plot(np.array([last.null for last in scores.values()], float), "--", color="C0", lw=0.8)
+    axes.plot(means, "o-", color=BLUE)
+    axes.plot(np.array([last.null for last in scores.values()], float), "--", color=BLUE, lw=0.8)
     swept = next(n for n in conditions[0].values if len({c.values[n] for c in scores}) > 1)
     _tick(axes.xaxis, [each.values[swept] for each in scores])
-    axes.set(xlabel=shown(swept), ylabel=charts.wrapped(score))
+    axes.set(xlabel=_setting_in_words(swept), ylabel=charts.wrapped(score))
     caption = (
         "Dots are finished runs, the solid line is their mean unless the seeds split, and the "
         "dashed line is the null."
@@ -213,8 +217,12 @@ def _cell_text(last: LastScore) -> str:
     return f"{last.mean.value:.3f}{null}" + ("\nseeds split" if last.split else "")
 
 
+def _setting_in_words(name: str) -> str:
+    return shown(name).replace("_", " ")
+
+
 def _tick(axis: Any, values: list[Any]) -> None:
-    every = -(-len(values) // 12)
+    every = math.ceil(len(values) / MOST_TICKS)
     labels = [charts.wrapped(shown(value), 16) for value in values[::every]]
     axis.set_ticks(range(0, len(values), every), labels)
 
@@ -222,9 +230,22 @@ def _tick(axis: Any, values: list[Any]) -> None:
 def _facets(conditions: list[Condition], pair: Cell) -> dict[str, dict[Cell, Condition]]:
     facets: dict[str, dict[Cell, Condition]] = defaultdict(dict)
     for each in conditions:
-        rest = describe({name: value for name, value in each.values.items() if name not in pair})
+        rest = describe(_off_axes(each, pair))
         facets[rest][each.values[pair[0]], each.values[pair[1]]] = each
     return facets
+
+
+def _off_axes(condition: Condition, pair: Cell) -> dict[str, Any]:
+    return {name: value for name, value in condition.values.items() if name not in pair}
+
+
+def _panel_title(label: str, facet: dict[Cell, Condition], pair: Cell) -> str:
+    """Put the settings that a panel's cells share in words."""
+    if not label:
+        return ""
+    titles = {Condition(_off_axes(each, pair), each.runs).title for each in facet.values()}
+    # A title gives a change in full, so the titles differ if part of the change is on an axis.
+    return titles.pop() if len(titles) == 1 else label
 
 
 def _map(
@@ -242,13 +263,15 @@ def _map(
     facets = _facets(list(cells), pair)
     finite = [value for value, _ in cells.values() if np.isfinite(value)]
     norm.autoscale(finite or [1, 10])
-    figure, grid = charts.panels(list(facets)[:MOST_PANELS], shared=False)
+    titles = [_panel_title(rest, facet, pair) for rest, facet in facets.items()]
+    figure, grid = charts.panels(titles[:MOST_PANELS], shared=False)
     for facet, axes in zip(facets.values(), grid, strict=False):
         xs, ys = (sorted(set(side), key=in_order) for side in zip(*facet, strict=True))
         places = {each: (xs.index(x), ys.index(y)) for (x, y), each in facet.items()}
         values, present = np.full((2, len(ys), len(xs)), np.nan)
         for each, (x, y) in places.items():
-            (values[y, x], text), present[y, x] = cells[each], 0.15
+            values[y, x], text = cells[each]
+            present[y, x] = 0.15  # a light grey, which shows where the value is NaN
             if values.size <= MOST_NUMBERED:
                 dark = np.isfinite(values[y, x]) and norm(values[y, x]) < 0.6
                 axes.text(x, y, text, ha="center", va="center", size=8, color="w" if dark else "k")
@@ -257,7 +280,7 @@ def _map(
         _draw_frontier(axes, sorted(places[each] for each in places if each in frontier), values)
         _tick(axes.xaxis, xs)
         _tick(axes.yaxis, ys)
-        axes.set(xlabel=shown(pair[0]), ylabel=shown(pair[1]))
+        axes.set(xlabel=_setting_in_words(pair[0]), ylabel=_setting_in_words(pair[1]))
     if finite:
         bar = figure.colorbar(image, ax=grid, label=label)
         if isinstance(norm, LogNorm):
@@ -269,7 +292,7 @@ def _map(
 def _draw_frontier(axes: Axes, corners: list[Cell], values: np.ndarray) -> None:
     if corners:
         path = np.array([(corners[0][0], len(values)), *corners, (values.shape[1], corners[-1][1])])
-        axes.step(*(path - 0.5).T, where="post", color="C3", lw=2.5, clip_on=False)
+        axes.step(*(path - 0.5).T, where="post", color=VERMILION, lw=2.5, clip_on=False)
 
 
 def law_chart(laws: list[SweptLaw]) -> Iterator[Chart]:
@@ -277,10 +300,12 @@ def law_chart(laws: list[SweptLaw]) -> Iterator[Chart]:
     laws = [law for law in laws if np.isfinite(law.held_out).any()]
     if not laws:
         return
-    figure, grid = charts.panels([law.label for law in laws[:MOST_PANELS]], shared=False)
+    figure, grid = charts.panels([law.title for law in laws[:MOST_PANELS]], shared=False)
     for law, axes in zip(laws, grid, strict=False):
-        axes.plot(law.held_out[~law.censored], law.steps[~law.censored], ".")
-        axes.plot(law.held_out[law.censored], law.steps[law.censored], "^", color="C3", mfc="none")
+        axes.plot(law.held_out[~law.censored], law.steps[~law.censored], ".", color=BLUE)
+        axes.plot(
+            law.held_out[law.censored], law.steps[law.censored], "^", color=VERMILION, mfc="none"
+        )
         faded = [onset.faded is not None for onset in law.onsets]
         axes.plot(
             law.held_out[faded], law.steps[faded], linestyle="", **MARKS["emerged, and faded"]
@@ -289,14 +314,19 @@ def law_chart(laws: list[SweptLaw]) -> Iterator[Chart]:
         axes.set(xscale="log", yscale="log", xlabel="predicted (step)", ylabel="knot (step)")
         charts.plain_log(axes.xaxis)
         charts.plain_log(axes.yaxis)
-    names = ("batch_size", "context", "step", "censored", "predicted")
     rows = [
-        {"condition": law.label, **dict(zip(names, line, strict=True))}
-        | {"onset_status": onset.status}
+        {
+            "condition": law.label,
+            "batch_size": law.batch_sizes[run].item(),
+            "context": law.contexts[run].item(),
+            "step": law.steps[run].item(),
+            "censored": law.censored[run].item(),
+            "predicted": law.held_out[run].item(),
+            "onset_status": onset.status,
+        }
         for law in laws
-        for columns in [(law.batch_sizes, law.contexts, law.steps, law.censored, law.held_out)]
-        for onset, *line in zip(law.onsets, *(column.tolist() for column in columns), strict=True)
+        for run, onset in enumerate(law.onsets)
     ]
-    caption = "Red arrows are censored runs, whose knot lies higher. Orange runs faded."
+    caption = "Hollow triangles are censored runs, whose knot lies higher. Filled ones faded."
     caption += charts.cut_short(len(laws))
     yield Chart(figure, Sheet("law-held-out", "The law on held-out cells", caption, rows))

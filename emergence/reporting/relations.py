@@ -43,7 +43,8 @@ def relation_chart(related: Related) -> Iterator[Chart]:
         return
     drawn, rows = related[:MOST_PANELS], []
     several = len({condition for condition, _ in related}) > 1
-    figure, grid = charts.panels([each.label * several for each, _ in drawn], shared=False)
+    titles = [condition.title if several else "" for condition, _ in drawn]
+    figure, grid = charts.panels(titles, shared=False)
     steps = [step for _, each in drawn for run in each.points.values() for step in run]
     norm = LogNorm(min(steps), max(*steps, 2 * min(steps)))
     for (_, each), axes in zip(drawn, grid, strict=True):

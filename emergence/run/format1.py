@@ -55,7 +55,7 @@ WITHDRAWN = {
     "StructuralProbe": "uuas",
     "TreeProjection": "",
 }
-"""For each metric, how the names begin of the scores whose nulls in these runs can mislead."""
+"""For each metric, the prefix of the scores whose nulls can mislead in these runs (empty: all)."""
 
 
 def read_identity(folder: Path, published: bool, tables: Callable[[], Tables]) -> Identity:

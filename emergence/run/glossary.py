@@ -39,14 +39,14 @@ _PREVIOUS = Meaning(
     "Previous-token head",
     "attention to the previous token",
     "It is the best head's attention to the token just before.",
-    "that head's attention on either side of that token",
+    "that head's attention on the position before or after that token, whichever is higher",
     False,
 )
 _RECALL = Meaning(
     "Copying",
     "recall accuracy",
     f"{_REPEAT} recall is how often the model predicts the token that came next before.",
-    _UNMATCHED,
+    f"the higher of chance and {_UNMATCHED}",
     False,
 )
 _GRAMMATICAL = "The sequence is in a grammatical order."
@@ -56,7 +56,8 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         "accepted": Meaning(
             "Grammatical samples",
             "share accepted",
-            "It is the share of the model's own samples that the grammar's parser accepts.",
+            "It is the share of the model's own samples that the grammar's parser accepts, "
+            "as a sentence or, if cut off, as the start of one.",
             "that share for the exact bigram predictor",
         ),
     },
@@ -165,7 +166,8 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         "duplicate_token/k1": Meaning(
             "Duplicate-token head",
             "attention to the duplicate",
-            "It is the order score of Rohweder et al.",
+            f"{_REPEAT} it is the best head's attention to the same token before, which is the "
+            "order score of Rohweder et al.",
             _UNMATCHED,
             False,
         ),
@@ -173,7 +175,7 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
             "Induction head of order {}",
             "attention",
             "It is the best head's attention on the token that followed the repeated k-gram.",
-            "the most that a lower order scores",
+            "1/4, the most that a lower order scores",
             False,
         ),
     },
@@ -197,8 +199,8 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         "prefix_matching": Meaning(
             "Statistical induction head",
             "prefix matching",
-            "It is the best head's attention on the tokens that followed the current context "
-            "earlier in the window.",
+            "It is the attention on the tokens that followed the current context earlier in the "
+            "window, in the head that is furthest above its null.",
             "the higher of uniform attention and its attention on another window's matches",
         ),
         "previous_token": _PREVIOUS,
@@ -222,16 +224,17 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         "rank_gap": Meaning(
             "Tree structure",
             "rank gap",
-            "It is how much less the spans of the model's tree depend on their context than "
-            "spans from a shuffled chart.",
-            "the part of that which the gold trees do not explain",
+            "Spans are ranked by how much they depend on their context. It is how much lower those "
+            "of the model's tree rank than those of a tree from a shuffled chart.",
+            "the highest of 0, an untrained model's gap and the part that the gold trees do not "
+            "explain",
         ),
     },
     "ValidMass": {
         "mass": Meaning(
             "Grammatical next tokens",
             "probability on valid tokens",
-            "It is the model's probability on the tokens that the grammar allows next.",
+            "It is the model's probability on the tokens that the language allows next.",
             "the higher of that for uniform guessing and for the unigram predictor",
         ),
     },
@@ -243,9 +246,9 @@ _ROHWEDER = "Rohweder, Dutta and Gurevych (arXiv 2603.06592)"
 _AOYAMA, _TODD = "Aoyama, Wilcox and Schneider (arXiv 2511.16893)", "Todd et al. (arXiv 2310.15213)"
 
 SOURCES = {
-    **dict.fromkeys(["AncestorProbe", "AttentionHeight", "FilteredTree"], _GARNIER),
-    **dict.fromkeys(["ContextPatching", "InductionOrder", "ValidMass", "Documents"], _ROHWEDER),
-    **dict.fromkeys(["MinimalParameters", "StatisticalInduction", "Markov"], _EDELMAN),
+    **dict.fromkeys(["AncestorProbe", "FilteredTree"], _GARNIER),
+    **dict.fromkeys(["ContextPatching", "StreamErasure", "ValidMass", "Documents"], _ROHWEDER),
+    **dict.fromkeys(["MinimalParameters", "Markov"], _EDELMAN),
     **dict.fromkeys(["Induction", "Repetition"], _AOYAMA),
     "Circuit": "Wang et al. (arXiv 2211.00593)",
     "FunctionVector": _TODD,
@@ -253,7 +256,7 @@ SOURCES = {
     "StructuralProbe": "Hewitt and Manning (2019)",
     "TreeProjection": "Murty et al. (arXiv 2211.01288)",
 }
-"""The paper that each of our metrics and languages starts from."""
+"""The paper that a metric or language is adapted from. Those that are our own have no entry."""
 
 
 def kind_of(definitions: Mapping[str, Definition], metric: str) -> str:

@@ -23,10 +23,10 @@ ROW_COUNT = "__rows__"
 """In a measurement's npz file, the number of rows that it has in `metrics.csv`."""
 
 HEADS = "heads_of/"
-"""In a measurement's npz file, a score's name after this holds its heads, [head, (layer, head)]."""
+"""In a measurement's npz file, `heads_of/SCORE` lists that score's heads as (layer, head) rows."""
 
 WRITTEN_OFF = -1
-"""The row count of a measurement whose rows are lost and whose snapshot is too."""
+"""The row count of a measurement that has lost both its rows and its snapshot."""
 
 
 def check_names(folder: RunFolder, wanted: Mapping[str, Definition]) -> None:
@@ -178,10 +178,8 @@ def unscheduled(folder: RunFolder, steps: Collection[int] | None = None) -> Sele
     identity = folder.identity()
     if "analysis" not in identity.config:
         return lambda name, step: False
-    schedule, last = (
-        Schedule(**identity.config["analysis"]),
-        identity.config["trainer"]["max_steps"],
-    )
+    schedule = Schedule(**identity.config["analysis"])
+    last = identity.config["trainer"]["max_steps"]
     strides: dict[str | None, int] = {n: each.stride for n, each in folder.definitions().items()}
     return lambda name, step: (
         name not in RESERVED_NAMES

@@ -107,7 +107,7 @@ def _with_file_names(runs: Sequence[Run], experiments: list[Settings]) -> list[S
             paths.setdefault((name, content), run.identity.settings.get(name))
     base_names = Counter(map(_base_name, set(paths.values())))
     labels = {
-        file: _base_name(path) if base_names[_base_name(path)] == 1 else _joined(path)
+        file: _base_name(path) if base_names[_base_name(path)] == 1 else _comma_separated(path)
         for file, path in paths.items()
     }
 
@@ -127,10 +127,10 @@ def _with_file_names(runs: Sequence[Run], experiments: list[Settings]) -> list[S
 
 
 def _base_name(path: Hashable) -> str:
-    return _joined(tuple(PurePath(str(each)).name for each in _listed(path)))
+    return _comma_separated(tuple(PurePath(str(each)).name for each in _listed(path)))
 
 
-def _joined(path: Hashable) -> str:
+def _comma_separated(path: Hashable) -> str:
     return ", ".join(map(str, _listed(path)))
 
 
@@ -149,19 +149,21 @@ def without_repeats(group: list[Run]) -> tuple[list[Run], dict[str, str]]:
     for run in sorted(group, key=lambda run: (run.is_analysis, -run.last_step)):
         kept = by_seeds[tuple(run.seeds.items())]
         same = (
-            n for n, k in enumerate(kept) if not conflict(k.identity.samples, run.identity.samples)
+            index
+            for index, other in enumerate(kept)
+            if not conflict(other.identity.samples, run.identity.samples)
         )
         if (place := next(same, None)) is None:
             kept.append(run)
         elif run.is_analysis:
-            kept[place] = _joined_with(kept[place], run)
+            kept[place] = _with_analysis(kept[place], run)
         else:
             repeats[run.name] = kept[place].name
     runs = [run for kept in by_seeds.values() for run in kept]
     return sorted(runs, key=lambda run: run.name), repeats
 
 
-def _joined_with(run: Run, analysis: Run) -> Run:
+def _with_analysis(run: Run, analysis: Run) -> Run:
     rules = list(dict.fromkeys(run.rules + analysis.rules))
     curves, onsets = {**analysis.curves, **run.curves}, {**analysis.onsets, **run.onsets}
     return replace(run, rules=rules, curves=curves, onsets=onsets)

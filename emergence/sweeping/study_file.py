@@ -1,4 +1,4 @@
-"""Read what a sweep file asks to have decided and drawn."""
+"""Read the comparisons, headline scores and figures that a sweep file asks for."""
 
 import math
 from itertools import pairwise
