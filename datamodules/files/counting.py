@@ -5,24 +5,26 @@ length (Chi 1999).
 """
 
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 from emergence.datamodules.files.dependencies import Sentence, read_sentences
 from emergence.datamodules.files.listing import Listing, Word
 from emergence.datamodules.files.tally import Tally
-from emergence.datamodules.files.treebank import Tree, read_trees
+from emergence.datamodules.files.treebank import read_trees
 
 
 def count_trees(paths: list[Path], listing: Listing) -> None:
     """Count the rules of a bracketed treebank. If its roots differ, add a start symbol."""
     tally, roots = Tally(listing.source, "trees"), Counter[str]()
+    terminal = cache(Word)
     for path in paths:
         for tree in read_trees(path, tally):
             tally.keep("" if tally.kept else " ".join(tree.leaves()[0]))
             roots[tree.label] += 1
             for node in tree.nodes():
-                right = tuple(c.label if isinstance(c, Tree) else Word(c) for c in node.children)
-                listing.add(node.label, right, 1.0, (path, node.line))
+                right = [terminal(c) if isinstance(c, str) else c.label for c in node.children]
+                listing.add(node.label, tuple(right), 1.0, (path, node.line))
     listing.notes += [tally.summary(), "each node counts as a rule, without its function tags"]
     if len(roots) == 1:
         [listing.start] = roots
@@ -37,7 +39,7 @@ def count_dependencies(paths: list[Path], listing: Listing) -> None:
     own tag in the order of the sentence.
     """
     tally, roots = Tally(listing.source, "sentences"), Counter[str]()
-    listing.headed, crossing = True, 0
+    listing.headed, crossing, terminal = True, 0, cache(Word)
     for path in paths:
         for sentence in read_sentences(path, tally):
             tally.keep(" ".join(sentence.words))
@@ -46,9 +48,9 @@ def count_dependencies(paths: list[Path], listing: Listing) -> None:
             crossing += _crosses(sentence)
             for word, dependents in enumerate(sentence.dependents()):
                 tag, children = sentence.tags[word], sorted([word, *dependents])
-                right = tuple(tag if at == word else phrases[at] for at in children)
-                listing.add(phrases[word], right, 1.0, place)
-                listing.add(tag, (Word(sentence.words[word]),), 1.0, place)
+                right = [tag if at == word else phrases[at] for at in children]
+                listing.add(phrases[word], tuple(right), 1.0, place)
+                listing.add(tag, (terminal(sentence.words[word]),), 1.0, place)
     listing.notes += [
         tally.summary(),
         f"each tag heads a phrase of its own; {crossing:,} with crossing arcs were reordered so "

@@ -1,19 +1,17 @@
 """Sentences with dependency trees, from CoNLL-U and CoNLL-X files."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from conllu.exceptions import ParseException
-from conllu.parser import DEFAULT_FIELD_PARSERS, DEFAULT_FIELDS, parse_line
-
 from emergence.datamodules.files.lines import MAX_DATA_BYTES, fault, read_lines, require_text
 from emergence.datamodules.files.tally import Tally
 from emergence.errors import UserError
 
-_FIELDS = DEFAULT_FIELDS[: DEFAULT_FIELDS.index("deprel") + 1]
-_PARSERS = {name: DEFAULT_FIELD_PARSERS[name] for name in ("id", "head")}
+_COLUMNS = 10
+_NO_WORD = re.compile(r"\d+[-.]\d+")
 _PUNCTUATION_TAGS = {"PUNCT", ".", ",", ":", "``", "''", "-LRB-", "-RRB-"}
 """Universal Dependencies' tag, and the Penn tags that Hewitt and Manning leave out of UUAS."""
 
@@ -63,32 +61,32 @@ def read_sentences(path: Path, tally: Tally) -> Iterator[Sentence]:
 
 
 def _add_word(path: Path, line: int, text: str, sentence: Sentence) -> None:
-    if (columns := text.count("\t") + 1) != len(DEFAULT_FIELDS):
-        message = f"{columns} columns, not 10; separate them by tabs, with _ for an empty one"
+    if len(cells := text.split("\t")) != _COLUMNS:
+        message = f"{len(cells)} columns, not 10; separate them by tabs, with _ for an empty one"
         raise fault(path, line, message)
-    if not text.split("\t")[1].strip():
+    number, word, _, tag, own_tag, _, head, relation, _, _ = cells
+    if not (word := word.strip()):
         raise fault(path, line, "the word is white space alone; remove it from the sentence")
     try:
-        token = parse_line(text, _FIELDS, _PARSERS)
-    except (ParseException, ValueError):
+        position, parent = int(number), -1 if head == "_" else int(head)
+    except ValueError:
+        if _NO_WORD.fullmatch(number.strip()):
+            return
         raise fault(path, line, "cannot read ID or HEAD; write whole numbers") from None
-    if isinstance(token["id"], tuple):
-        return
-    if token["id"] != (expected := len(sentence.words) + 1):
+    if position != (expected := len(sentence.words) + 1):
         message = (
             f"expected ID {expected}; number the words from 1, with a blank line between sentences"
         )
         raise fault(path, line, message)
-    if token["head"] is None or token["head"] < 0:
+    if parent < 0:
         raise fault(path, line, "the word has no HEAD; give its head's ID, or 0 for the root")
     sentence.line = sentence.line or line
-    sentence.words.append(token["form"])
-    tag = token["xpos"] if token["upos"] == "_" else token["upos"]
-    sentence.tags.append(tag)
+    sentence.words.append(word)
+    sentence.tags.append(tag := own_tag.strip() if tag.strip() == "_" else tag.strip())
     # In any other tag set, punctuation is known by its relation.
-    related = tag not in _UNIVERSAL_TAGS and token["deprel"].lower() in ("punct", "punc", "p")
+    related = tag not in _UNIVERSAL_TAGS and relation.lower() in ("punct", "punc", "p")
     sentence.punctuation.append(tag in _PUNCTUATION_TAGS or related)
-    sentence.heads.append(token["head"] - 1)
+    sentence.heads.append(parent - 1)
 
 
 def _check_tree(path: Path, sentence: Sentence) -> None:

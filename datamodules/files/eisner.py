@@ -20,7 +20,7 @@ STARTS = ("ROOT", "START", "TOP", "S")
 """The start symbol is the first of these that has rules."""
 
 _SWITCH = re.compile(r"[0-9]{1,3}")
-_WORD_LIST = re.compile(r"\{\S.*\|.*\}")
+_WORD_LIST = re.compile(r"\{\S[^|]*\|.*\}")
 
 
 class _Row(NamedTuple):
@@ -98,7 +98,7 @@ def _rows(path: Path) -> Iterator[_Row]:
             raise fault(path, line, message) from None
         right = "".join(fields[2:])
         before, _, after = right.partition("\t")
-        if _SWITCH.fullmatch(after.strip()):
+        if _SWITCH.fullmatch(after.strip()) and not re.fullmatch(ARROW, before.strip()):
             yield _Row(line, weight, left, before.split(), int(after.strip()))
         else:
             yield _Row(line, weight, left, right.split(), 0)

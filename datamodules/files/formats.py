@@ -42,6 +42,9 @@ _EXTENSIONS: dict[str, tuple[str, ...]] = {
 """The formats that an extension may stand for, the usual one first. A `.txt` may hold any."""
 
 _NOT_DATA = re.compile(r"\..*|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
+_JSON_OPENING = re.compile(r'[\s\[]*+\{\s*"[^"]*"\s*:|\[[\s\[]*+("(?:[^"\\]|\\.)*+"\s*[,\]]|\d+,)')
+"""More than a bracket, with which a wiki's text or a Dyck word may also begin."""
+
 _HEAD_CHARACTERS, _HEAD_LINES = 1 << 18, 20
 
 
@@ -93,7 +96,7 @@ def _folder_files(folder: Path, accepted: Sequence[str]) -> list[Path]:
         if path.is_file() and not any(map(_NOT_DATA.fullmatch, path.relative_to(folder).parts))
     ]
     require(files, f"{folder}: the folder holds no file to read; check the path")
-    usual = {path: _EXTENSIONS.get(extension(path), ("",))[0] for path in files}
+    usual = {path: _usual_format(path, accepted) for path in files}
     kind = next((each for each in accepted if each in usual.values()), None)
     if kind is None:
         return files
@@ -103,6 +106,10 @@ def _folder_files(folder: Path, accepted: Sequence[str]) -> list[Path]:
             f"files not of the format {kind} left out: {len(others):,}, such as {others[0].name}",
         )
     return [path for path in files if usual[path] == kind]
+
+
+def _usual_format(path: Path, accepted: Sequence[str]) -> str:
+    return next((each for each in _EXTENSIONS.get(extension(path), ()) if each in accepted), "")
 
 
 def _format_of(path: Path, accepted: Sequence[str], setting: str | None) -> str:
@@ -146,7 +153,7 @@ def _fits(kind: str, lines: list[str], head: str) -> bool:
     def most(pattern: str | re.Pattern) -> bool:
         return 2 * sum(bool(re.match(pattern, line)) for line in lines) > len(lines)
 
-    structured = bool(re.match(r'\{\s*"|\[\s*[{\["]', "".join(lines[:3])))
+    structured = bool(_JSON_OPENING.match("".join(lines)))
     match kind:
         case "nltk":
             return bool(re.match(rf"\s*(%\s*start|Grammar with \d|\S+?\s*({ARROW}))", lines[0]))
@@ -168,7 +175,7 @@ def _fits(kind: str, lines: list[str], head: str) -> bool:
         case "scan":
             return most(SCAN_LINE)
         case "tsv":
-            return not structured and most(r".*\S.*\t.*\S")
+            return not structured and most(r"\s*+[^\t]++\t\s*+\S")
         case "csv" | "semicolons":
             if not (structured or _fits("tsv", lines, head)):
                 with suppress(csv.Error):

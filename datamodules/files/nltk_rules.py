@@ -38,9 +38,9 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _CHUNK = re.compile(r"\S+")
-_LEFT_SIDE = re.compile(r"(?:(#)\s+->\s+'#'|([^\s#\[]+)\s+->\s)")
+_LEFT_SIDE = re.compile(r"(?:(#)\s+->\s+'#'(?=\s*(?:[\[|]|$))|([^\s#\[]+)\s+->\s)")
 _PRINTED_TITLE = re.compile(r"Grammar with \d+ productions \(start state = (\S+)\)")
-_CURLY_CLOSE = re.compile(r"[’”](\s.*[‘“]|\s*[|\[])")
+_CURLY_CLOSE = re.compile(r"^(?>.*?[’”]\s).*[‘“]|[’”]\s*[|\[]")
 """Inside a word, this shows that a curly quote was meant to end it."""
 
 

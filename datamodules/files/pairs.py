@@ -1,5 +1,6 @@
 """Read input-output pairs, such as those of COGS, SCAN and PCFG SET, and minimal pairs."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -55,7 +56,9 @@ def read_pairs(paths: Paths, layout: Layout | None = None) -> Iterator[Pair]:
     """Read the pairs of one split, and then report what was read."""
     layout, names = layout or Layout(), listed(paths)
     sources, tally = pair_sources(paths, layout), Tally(", ".join(names), "pairs")
-    splits = {name for path, _ in sources for name in _SPLIT.findall(path.name.lower())[-1:]}
+    files = [str(path.absolute()) for path, _ in sources]
+    below = len(os.path.commonpath(files)) if files else 0
+    splits = {name for file in files for name in _SPLIT.findall(file[below:].lower())[-1:]}
     if len(splits) > 1 and len(sources) > len(names):
         problem = f"the folder holds the splits {' and '.join(sorted(splits))}"
         raise fault(tally.source, 0, f"{problem}; give one file, and the others under splits")

@@ -1,7 +1,5 @@
 """Split a table into rows: lists of cells, or for JSON objects, values by their dotted keys."""
 
-import csv
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -25,16 +23,18 @@ Row = list[Any] | dict[str, Any]
 Rows = Iterator[tuple[int, Row]]
 """Each row with its line or, in a JSON array, its number."""
 
-_TSV_CELL = re.compile(r'(?: *"(?!\s)((?:[^"]|"")*+)(?<!\s)" *|([^\t\n]*))(\t|\n|\Z)')
-"""A spreadsheet quotes some cells. A quote mark that is set off by a space is a word."""
+_CELL = r'(?: *"{quoted}" *|([^{delimiter}\n]*))({delimiter}|\n|\Z)'
+_QUOTED = r'((?:[^"]|"")*+)'
+_QUOTED_WITHIN_ROW = r'((?:[^"\t]|"")*+(?:[^"\n]|"")*+)'
+"""No line ends after a tab, so a quotation that opens in one row cannot swallow the next."""
 
 
 def read_rows(source: Source, tally: Tally) -> Rows:
     """Read the rows that are not blank. A JSON-lines file may be of any size."""
     path, kind = source
-    if kind == "jsonl":
+    if kind == "jsonl" and not _opens_array(path):
         return _json_lines(path, tally)
-    if kind == "json":
+    if kind in ("json", "jsonl"):
         return _json_array(path)
     if kind == "parallel":
         return _parallel(path)
@@ -43,7 +43,7 @@ def read_rows(source: Source, tally: Tally) -> Rows:
         lines = ((line, each.strip()) for line, each in number_lines(text) if each.strip())
         matches = ((line, SCAN_LINE.fullmatch(each)) for line, each in lines)
         return ((line, list(match.groups()) if match else []) for line, match in matches)
-    rows = _tab_separated(text) if kind == "tsv" else _delimited(path, text, DELIMITERS[kind])
+    rows = _delimited(path, text, DELIMITERS.get(kind, "\t"))
     return ((line, cells) for line, cells in rows if "".join(cells).strip())
 
 
@@ -51,28 +51,26 @@ def _whole_text(path: Path, most_bytes: int | None = None) -> str:
     return require_text(path, 1, read_text(path, most_bytes or MAX_DATA_BYTES))
 
 
-def _tab_separated(text: str) -> Iterator[tuple[int, list[str]]]:
-    if '"' not in text:
-        yield from ((line, each.split("\t")) for line, each in number_lines(text))
-        return
-    line, cells = 1, []
-    for match in _TSV_CELL.finditer(text):
-        cells.append(match[2] if match[1] is None else match[1].replace('""', '"'))
-        if match[3] != "\t":
-            yield line, cells
-            line, cells = line + 1 + sum(cell.count("\n") for cell in cells), []
-
-
 def _delimited(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    for cells in reader:
-        # The reader would take all that follows an unclosed quote for one cell.
-        if cells and "\n" in cells[-1] and text.count('"') % 2 and text.endswith(cells[-1]):
-            raise fault(path, line, "a quote is never closed; close it, or write it twice")
-        yield line, cells
-        line = reader.line_num + 1
+    """Split rows into cells. `csv.reader` would drop the quotes of `"Go" he said`, or join rows."""
+    if '"' not in text:
+        yield from ((line, each.split(delimiter)) for line, each in number_lines(text))
+        return
+    quoted = _QUOTED
+    if delimiter == "\t":
+        # Only some writers of TSV quote cells, so a quote mark set off by a space is a word.
+        regular = len({each.count("\t") for each in text.split("\n") if each.strip()}) == 1
+        quoted = rf"(?!\s){_QUOTED_WITHIN_ROW if regular else _QUOTED}(?<![ \t])"
+    line, cells = 1, []
+    for match in re.finditer(_CELL.format(quoted=quoted, delimiter=delimiter), text):
+        inside, plain, end = match.groups("")
+        if delimiter != "\t" and plain.lstrip()[:1] == '"' and plain.count('"') % 2:
+            remedy = "put the whole cell in quotes, and write each quote inside it twice"
+            raise fault(path, line, f"a quote is never closed; {remedy}")
+        cells.append(plain or inside.replace('""', '"'))
+        if end != delimiter:
+            yield line, cells
+            line, cells = line + 1 + "".join(cells).count("\n"), []
 
 
 def _parallel(path: Path) -> Rows:
@@ -111,21 +109,40 @@ def read_json(path: Path, most_bytes: int | None = None) -> Any:
         raise fault(path, 0, "the JSON nests too deeply or has a huge number; fix it") from None
 
 
+def _opens_array(path: Path) -> bool:
+    with open_text(path) as file:
+        return bool(re.match(r"\s*\[\s*\{", file.read(100)))
+
+
 def _json_array(path: Path) -> Rows:
-    """Read an array of records, which an object may hold beside other values."""
     content = read_json(path)
-    if isinstance(content, dict):
-        arrays = [
-            key
-            for key, value in content.items()
-            if value and isinstance(value, list) and isinstance(value[0], dict)
-        ]
-        if len(arrays) > 1:
-            raise fault(
-                path, 0, f"it has records under {' and '.join(arrays[:2])}; save each apart"
-            )
-        content = content[arrays[0]] if arrays else [content]
-    return enumerate(map(_row, content if isinstance(content, list) else [content]), 1)
+    records = _records_in(path, content) if isinstance(content, dict) else content
+    return enumerate(map(_row, records if isinstance(records, list) else [records]), 1)
+
+
+def _records_in(path: Path, content: dict[str, Any]) -> list:
+    """The records of a JSON object: an array in it, or a table in any of pandas' orientations."""
+    lists = {key: value for key, value in content.items() if value and isinstance(value, list)}
+    arrays = [key for key, value in lists.items() if isinstance(value[0], dict)]
+    if len(arrays) > 1:
+        raise fault(path, 0, f"it has records under {' and '.join(arrays[:2])}; save each apart")
+    if arrays:
+        return lists[arrays[0]]
+    if {"columns", "data"} <= lists.keys() and all(isinstance(row, list) for row in lists["data"]):
+        return [dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists["data"]]
+    if len(lists) == len(content):
+        if len(set(map(len, lists.values()))) > 1:
+            raise fault(path, 0, "its arrays differ in length; save it as an array of records")
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if not all(isinstance(value, dict) for value in content.values()):
+        return [content]
+    if not all(key.isdecimal() for value in content.values() for key in value):
+        return list(content.values())
+    rows: dict[str, dict[str, Any]] = {}
+    for title, column in content.items():
+        for index, cell in column.items():
+            rows.setdefault(index, {})[title] = cell
+    return list(rows.values())
 
 
 def _json_lines(path: Path, tally: Tally) -> Rows:

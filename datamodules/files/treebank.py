@@ -17,11 +17,18 @@ from emergence.datamodules.files.lines import (
 from emergence.datamodules.files.tally import Tally
 
 MAX_NESTING = 1_000
-_TOKEN = re.compile(r"[()]|[^\s()]+")
+_TOKEN = re.compile(r"\(([^\s()]++) ([^\s()]++)\)|([()]|[^\s()]+)")
+"""Most nodes are a tag and its word, which for speed are one token."""
+
 _FUNCTION_TAGS = re.compile(r"[-=].*")
 _COMMENT = re.compile(r"^(#|\*x\*).*", re.MULTILINE)
+_UNIT_MARK = re.compile(r"^\( *(@\S+|END_OF_TEXT_UNIT) *\)", re.MULTILINE)
+"""The ATIS part of the Penn Treebank has these between its trees."""
+
 _EMPTY_ELEMENT = re.compile(r"\*(\w+\*|\?\*)?(-\d+)*")
-_BARE_MARKUP = re.compile(r"\s\*((T|ICH|U|pro|con|exp)\*(-\d+)?|-\d+)[\s)]|\(ID \S+,\S+\)")
+_BARE_MARKUP = re.compile(
+    r"\s\*((T|ICH|U|pro|con|exp)\*(-\d+)?|-\d+)[\s)]|\(ID [^\s(),]+,[^\s()]+\)"
+)
 """What shows that a file marks its empty elements by their spelling alone."""
 
 _MARKUP_LABELS = {"ID", "CODE", "METADATA"}
@@ -52,7 +59,9 @@ class Tree:
         while pending:
             node = pending.pop()
             yield node
-            pending += [child for child in reversed(node.children) if isinstance(child, Tree)]
+            for child in reversed(node.children):
+                if not isinstance(child, str):
+                    pending.append(child)
 
     def leaves(self) -> tuple[list[str], list[int], list[int]]:
         """Return the words, their depths, and their join depths.
@@ -83,7 +92,7 @@ def read_trees(path: Path, tally: Tally) -> Iterator[Tree]:
 
     A top bracket with no label is `ROOT`. Between trees, `#` starts a comment.
     """
-    text = _COMMENT.sub("", read_text(path, MAX_DATA_BYTES))
+    text = _UNIT_MARK.sub("", _COMMENT.sub("", read_text(path, MAX_DATA_BYTES)))
     # Elsewhere `*`, `0` and `ID` may be words and tags, as in a treebank of arithmetic.
     bare = "-NONE-" not in text and bool(
         extension(path) in (".prd", ".psd") or _BARE_MARKUP.search(text)
@@ -122,15 +131,26 @@ def _parse(path: Path, lines: list[tuple[int, str]], bare: bool, tally: Tally) -
     unclosed: list[Tree] = []
     previous = ""
     for line, text in lines:
-        for token in _TOKEN.findall(text):
-            if token == "(":
+        suspect = not text.isascii()
+        for tag, word, token in _TOKEN.findall(text):
+            if tag or token == "(":
                 if len(unclosed) == MAX_NESTING:
                     problem = f"brackets nest over the limit of {MAX_NESTING:,}"
                     raise _Malformed(unclosed[0].line, f"{problem}; close or drop this tree")
                 if previous == "(" and len(unclosed) > 1:
                     problem = f"a bracket with no label inside the tree of line {unclosed[0].line}"
                     raise _Malformed(unclosed[-1].line, f"{problem}; label it, or close that tree")
-                unclosed.append(Tree("ROOT", line=line))
+                if not tag:
+                    unclosed.append(Tree("ROOT", [], line))
+                else:
+                    if suspect:
+                        require_text(path, line, tag + word)
+                    node = Tree(tag, [word], line)
+                    if not (bare or tag == "-NONE-") or _keep(node, bare, tally):
+                        if unclosed:
+                            unclosed[-1].children.append(node)
+                        else:
+                            yield node
             elif not unclosed:
                 if token.startswith("#"):
                     break

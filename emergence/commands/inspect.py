@@ -62,7 +62,8 @@ def main(arguments: list[str]) -> None:
             f"give a file or --config; for both, use --data.language.path {options.file}",
         )
         if not (language := _language_of(options.file, dict(line.given))):
-            return _show_minimal_pairs(options.file, options.json)
+            layout = Layout(dict(line.given).get("data.language.format"))
+            return _show_minimal_pairs(options.file, layout, options.json)
         line = expand(arguments, on_top_of={"data": {"language": language}})
     elif not line.sets("data.language"):
         line = expand(["--config", "quick", *arguments])
@@ -99,9 +100,9 @@ def _language_of(file: str, given: dict[str, Any]) -> dict[str, Any] | None:
     return {"class_path": kind, "init_args": {"path": file}}
 
 
-def _show_minimal_pairs(file: str, as_json: bool) -> None:
+def _show_minimal_pairs(file: str, layout: Layout, as_json: bool) -> None:
     tally, counts = Tally(file, "minimal pairs"), Counter[str]()
-    for condition, pair in read_minimal_pairs(file, Layout(), tally):
+    for condition, pair in read_minimal_pairs(file, layout, tally):
         tally.keep(pair.first, pair.second)
         counts[condition] += 1
     tally.report()

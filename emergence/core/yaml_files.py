@@ -12,8 +12,8 @@ from emergence.errors import UserError, require
 
 MAX_CONFIG_BYTES = 1 << 20
 EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
-_NO_NUMBER = re.compile(r"[-+]?(0[\d_]+|[\d_]+(:\d+)+(\.\d*)?)$")
-"""YAML would read `0100` in base 8, and `1:30` in base 60. They stay text, as typed."""
+_NO_NUMBER = re.compile(r"[-+]?(0[\d_]+|[\d_]+(:\d+)+(\.\d*)?|\d{4}-\d.*)$")
+"""YAML would read `0100` in base 8, `1:30` in base 60 and `2025-01-31` as a date. All stay text."""
 
 
 def parse_number(text: str) -> float | int:
