@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -76,6 +77,26 @@ def readers(home: Path) -> Iterator[Line]:
             language = Text(files=str(path)) if suffix == "txt" else kind(str(path))
             floor = seconds(lambda own=path: [line.split() for line in own.read_text().split("\n")])
             yield f"read {count:,} records of .{suffix}", once(language.build), floor
+
+
+def odd_files(home: Path) -> Iterator[Line]:
+    """Files on which a careless pattern takes quadratic time. Some of them are refused."""
+    odd = {
+        "long_line.csv": "a b " * RECORDS,
+        "long_ids.tsv": "x\ta\tb\n" + f"{'1' * RECORDS}x\ta\tb\n" * 2,
+        "line_breaks.csv": 'a,"b\nc"\n' * (RECORDS // 10),
+        "curly.cfg": f"S -> '{'’ ' * RECORDS}'",
+        "commas.mrg": f"(S (ID a{',' * RECORDS} x))",
+        "bars.gr": "1 ROOT {a" + "|" * RECORDS,
+    }
+
+    def read(path: Path) -> None:
+        with suppress(UserError):
+            (Pairs if path.suffix.endswith("sv") else Grammar)(str(path)).build()
+
+    for name, text in odd.items():
+        (home / name).write_text(text, "utf-8")
+        yield f"read {name}", once(partial(read, home / name)), seconds(partial(list, text))
 
 
 def languages(home: Path) -> Iterator[Line]:
@@ -158,7 +179,7 @@ def metrics(home: Path) -> Iterator[Line]:
 def main(home: Path) -> None:
     os.environ["EMERGENCE_CACHE"] = str(home / "cache")
     logging.disable(logging.WARNING)
-    for group in (readers, languages, metrics):
+    for group in (readers, odd_files, languages, metrics):
         for name, spent, floor in sorted(group(home), key=lambda line: -line[1] / line[2]):
             print(f"{name:44}{spent:8.2f} s{spent / floor:8.1f} ×", flush=True)
 

@@ -21,7 +21,7 @@ _SHOWN = 8
 
 @dataclass
 class Acceptance(Metric):
-    """Sample sentences from the model at temperature 1, and check them with the parser.
+    """The share of the model's own samples, at temperature 1, that the parser accepts.
 
     A window has no start token, so each sample's first word is drawn from the grammar. `accepted`
     counts grammatical sentences, and also samples cut off at `length` that are valid prefixes;

@@ -46,8 +46,9 @@ TIE = 1e-6
 
 @dataclass
 class MinimalPairs(Metric):
-    """`accuracy/CONDITION` is the share of pairs whose good sentence is the more probable.
+    """Whether the model prefers the grammatical sentence of each minimal pair.
 
+    `accuracy/CONDITION` is the share of pairs whose good sentence is the more probable, and
     `difference/CONDITION` is the mean of its log probability less the bad sentence's, in nats. A
     masked model is scored by pseudo-log-likelihood. An accuracy's null is the best of chance and
     the language's unigram and bigram predictors, so a cue in the last word does not count.

@@ -89,8 +89,15 @@ def _without_arrows(path: Path, rows: list[_Row]) -> Iterator[_Row]:
 
 def _rows(path: Path) -> Iterator[_Row]:
     for line, text in read_lines(path, MAX_GRAMMAR_BYTES):
-        if not (fields := require_text(path, line, text.partition("#")[0]).split(None, 2)):
+        rule, comment, _ = text.partition("#")
+        if not (fields := require_text(path, line, rule).split(None, 2)):
             continue
+        if comment and not rule[-1].isspace():
+            message = (
+                "a # touches a symbol; put a space before it if it begins a comment, or write the "
+                "grammar in NLTK's format, where a quoted word may hold one"
+            )
+            raise fault(path, line, message)
         try:
             weight, left = float(fields[0]), fields[1]
         except (ValueError, IndexError):

@@ -1,5 +1,7 @@
 """Split a table into rows: lists of cells, or for JSON objects, values by their dotted keys."""
 
+import csv
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -23,7 +25,9 @@ Row = list[Any] | dict[str, Any]
 Rows = Iterator[tuple[int, Row]]
 """Each row with its line or, in a JSON array, its number."""
 
-_CELL = r'(?: *"{quoted}" *|([^{delimiter}\n]*))({delimiter}|\n|\Z)'
+_TSV_CELL = r'(?: *"(?!\s){quoted}(?<![ \t])" *|([^\t\n]*))(\t|\n|\Z)'
+"""Only some writers of TSV quote cells, so a quote mark that is set off by a space is a word."""
+
 _QUOTED = r'((?:[^"]|"")*+)'
 _QUOTED_WITHIN_ROW = r'((?:[^"\t]|"")*+(?:[^"\n]|"")*+)'
 """No line ends after a tab, so a quotation that opens in one row cannot swallow the next."""
@@ -43,7 +47,7 @@ def read_rows(source: Source, tally: Tally) -> Rows:
         lines = ((line, each.strip()) for line, each in number_lines(text) if each.strip())
         matches = ((line, SCAN_LINE.fullmatch(each)) for line, each in lines)
         return ((line, list(match.groups()) if match else []) for line, match in matches)
-    rows = _delimited(path, text, DELIMITERS.get(kind, "\t"))
+    rows = _tab_separated(text) if kind == "tsv" else _delimited(path, text, DELIMITERS[kind])
     return ((line, cells) for line, cells in rows if "".join(cells).strip())
 
 
@@ -51,26 +55,32 @@ def _whole_text(path: Path, most_bytes: int | None = None) -> str:
     return require_text(path, 1, read_text(path, most_bytes or MAX_DATA_BYTES))
 
 
-def _delimited(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Split rows into cells. `csv.reader` would drop the quotes of `"Go" he said`, or join rows."""
+def _tab_separated(text: str) -> Iterator[tuple[int, list[str]]]:
     if '"' not in text:
-        yield from ((line, each.split(delimiter)) for line, each in number_lines(text))
+        yield from ((line, each.split("\t")) for line, each in number_lines(text))
         return
-    quoted = _QUOTED
-    if delimiter == "\t":
-        # Only some writers of TSV quote cells, so a quote mark set off by a space is a word.
-        regular = len({each.count("\t") for each in text.split("\n") if each.strip()}) == 1
-        quoted = rf"(?!\s){_QUOTED_WITHIN_ROW if regular else _QUOTED}(?<![ \t])"
+    regular = len({each.count("\t") for each in text.split("\n") if each.strip()}) == 1
+    cell = _TSV_CELL.format(quoted=_QUOTED_WITHIN_ROW if regular else _QUOTED)
     line, cells = 1, []
-    for match in re.finditer(_CELL.format(quoted=quoted, delimiter=delimiter), text):
+    for match in re.finditer(cell, text):
         inside, plain, end = match.groups("")
-        if delimiter != "\t" and plain.lstrip()[:1] == '"' and plain.count('"') % 2:
-            remedy = "put the whole cell in quotes, and write each quote inside it twice"
-            raise fault(path, line, f"a quote is never closed; {remedy}")
         cells.append(plain or inside.replace('""', '"'))
-        if end != delimiter:
+        if end != "\t":
             yield line, cells
             line, cells = line + 1 + "".join(cells).count("\n"), []
+
+
+def _delimited(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        remedy = "put the whole cell in quotes, and write each quote inside it twice"
+        raise fault(path, line, f"a quote is never closed at a cell's end; {remedy}") from None
 
 
 def _parallel(path: Path) -> Rows:

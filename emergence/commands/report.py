@@ -105,7 +105,7 @@ def main(arguments: list[str]) -> None:
     lines = [*map(shown, notes), *map(str, verdicts)]
     for condition, mechanisms in found.items():
         if mechanisms:
-            lines += ["", condition.label]
+            lines += ["", condition.title]
         width = max(map(len, mechanisms), default=0)
         for each in mechanisms.values():
             step = f"{each.step:,.0f}" if each.step else ""

@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from emergence.config.arguments import split_overrides
 from emergence.core import signals
@@ -14,7 +14,6 @@ from emergence.sweeping.processes import Sharing
 
 if TYPE_CHECKING:
     from emergence.sweeping.cells import Sweep
-    from emergence.sweeping.folder import SweepFolder
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -73,39 +72,34 @@ def _run(options: argparse.Namespace, overrides: list[str], arguments: list[str]
     from emergence.sweeping import array
     from emergence.sweeping.folder import SweepFolder
     from emergence.sweeping.launching import launch
+    from emergence.sweeping.rounds import Rounds
     from emergence.sweeping.status import states, status_table
     from emergence.sweeping.sweep_file import read_sweep
 
     sweep = read_sweep(options.file, overrides, options.seeds)
     folder = SweepFolder(options.run_dir or Path("runs", sweep.name))
     folder.check()
-    sweep, verdicts = _with_needed_seeds(sweep, folder)
+    rounds = Rounds(sweep, folder, _judge)
+    verdicts = rounds.add_needed_seeds()
     if options.status:
-        print(status_table(states(sweep.cells, folder), folder.manifest().cells, folder))
-        print(*verdicts, sep="\n", end="\n" if verdicts else "")
+        print(status_table(states(rounds.sweep.cells, folder), folder.manifest().cells, folder))
+        print(verdicts, end="")
         return 0
     script, extra = [options.submit, *arguments], shlex.split(options.sbatch)
 
     def submit(work: list, at_once: int) -> dict[str, str]:
         return array.submit(work, folder, at_once, extra, script, options.throttle)
 
-    sharing, through = _sharing(options), submit if options.submit else None
-    after = _done(sweep, folder)
-    while True:
-        failures = launch(sweep, folder, sharing, options.dry_run, through)
-        if options.dry_run or signals.received():
-            return failures
-        longer, verdicts = _with_needed_seeds(sweep, folder)
-        print(*verdicts, sep="\n", end="\n" if verdicts else "", flush=True)
-        before, after, grown = after, _done(longer, folder), longer.cells != sweep.cells
-        sweep, ended = longer, len(after) == len(longer.cells)
-        # Runs that have just finished may have been awaited by their forks, or by a comparison.
-        if failures or ended or (before == after and not grown):
-            break
-    goes_on = options.report or sweep.further or any(cell.parent for cell in sweep.cells)
-    if options.submit and not ended and goes_on:
+    def launch_once(sweep: "Sweep") -> int:
+        through = submit if options.submit else None
+        return launch(sweep, folder, _sharing(options), options.dry_run, through)
+
+    failures = launch_once(rounds.sweep) if options.dry_run else rounds.run(launch_once)
+    if options.dry_run or signals.received():
+        return failures
+    if options.submit and not rounds.ended and (options.report or rounds.awaits_runs):
         array.submit_sequel(folder, extra, script)
-    if options.report and ended:
+    if options.report and rounds.ended:
         print()
         report.main([str(folder.path)])
     else:
@@ -114,25 +108,11 @@ def _run(options: argparse.Namespace, overrides: list[str], arguments: list[str]
     return failures
 
 
-def _done(sweep: "Sweep", folder: "SweepFolder") -> list[str]:
-    from emergence.sweeping.status import states
-
-    return [name for name, state in states(sweep.cells, folder).items() if state == "done"]
-
-
-def _with_needed_seeds(sweep: "Sweep", folder: "SweepFolder") -> tuple["Sweep", list[str]]:
-    """Add the runs that the comparisons' next looks need. Also say where each comparison stands."""
-    if not sweep.study.comparisons:
-        return sweep, []
+def _judge(*arguments: Any) -> Any:
+    # This imports SciPy, which only a sweep with comparisons needs.
     from emergence.reporting.verdicts import judge
-    from emergence.run.reading import read_run
 
-    done = _done(sweep.including({cell.name for cell in sweep.further}), folder)
-    folders = folder.manifest().folders()
-    runs = {name: read_run(folder.run(folders[name]), name, sweep.study.scores) for name in done}
-    verdicts = [judge(name, each, runs) for name, each in sweep.study.comparisons.items()]
-    needed = {cell for each in verdicts for cell in each.needed_cells}
-    return sweep.including(needed), list(map(str, verdicts))
+    return judge(*arguments)
 
 
 def _run_task(options: argparse.Namespace) -> int:

@@ -121,12 +121,8 @@ def _unknown_class(line: CommandLine, message: str) -> str | None:
         holder = key.removesuffix(".class_path")
         kind = _KINDS.get(holder) or (holder.count(".") == 1 and holder.partition(".")[0])
         bare = isinstance(name, str) and name.isidentifier() and name in message
-        if (
-            kind in CLASSES
-            and bare
-            and "dot import path" in message
-            and name not in (known := catalogue(str(kind)))
-        ):
+        unknown = kind in CLASSES and bare and "dot import path" in message
+        if unknown and name not in (known := catalogue(str(kind))):
             return (
                 f"{holder}: {name} is none of our {kind}; try {suggest(name, known)}, or name a "
                 "class of your own as MODULE.CLASS"
@@ -166,8 +162,6 @@ def one_line(message: str) -> str:
     text = " ".join(dict.fromkeys(kept))
     if re.search(r"Given value: [Nn]one$", message, re.MULTILINE) and "NoneType" in message:
         return f"{text}; for no value, write null"
-    if "<class 'str'>" in text and re.search(
-        r"value: (\d[\d.]*|True|False)$", message, re.MULTILINE
-    ):
+    if "<class 'str'>" in text and re.search(r"(?m)value: (\d[\d.]*|True|False)$", message):
         return f"{text}; if it is text, put it in quotes"
     return text

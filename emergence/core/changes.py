@@ -49,7 +49,7 @@ def read_changes(given: Any, earlier: Timeline | None = None) -> Timeline:
     return {step: dict(sorted(timeline[step].items())) for step in sorted(timeline)}
 
 
-def describe_change(settings: Mapping[str, Any]) -> str:
+def describe_change(settings: Mapping[str, Any], link: str = "to") -> str:
     """Put one step's settings into words, such as `reliability to 0`."""
 
     def text(value: Any) -> str:
@@ -57,7 +57,7 @@ def describe_change(settings: Mapping[str, Any]) -> str:
         return value if isinstance(value, str) else json.dumps(int(value) if whole else value)
 
     return " and ".join(
-        f"{name.removeprefix('data.language.')} to {text(value)}"
+        f"{name.removeprefix('data.language.')} {link} {text(value)}"
         for name, value in settings.items()
     )
 

@@ -74,7 +74,6 @@ def head_chart(conditions: list[Condition], home: Path) -> Iterator[Chart]:
         ]
     figure.colorbar(image, ax=grid, shrink=0.8 / len(found), label="share of attention")
     caption = "Each row is a head, in a condition's first run. Their roles depend on the seed."
-    caption += f" The first {MOST_RUNS} of {len(conditions)} conditions are drawn." * (
-        len(conditions) > MOST_RUNS
-    )
+    if len(conditions) > MOST_RUNS:
+        caption += f" The first {MOST_RUNS} of {len(conditions)} conditions are drawn."
     yield Chart(figure, Sheet("heads", "Each head over training", caption, rows))

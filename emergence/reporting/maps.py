@@ -179,7 +179,7 @@ def _median_in_words(each: Emergence) -> str:
     return "–" if each.step is None else f"{each.step:,.0f}"
 
 
-def score_map(conditions: list[Condition], score: str) -> Iterator[Chart]:
+def score_map(conditions: list[Condition], score: str, label: str) -> Iterator[Chart]:
     """Plot one score's last value, as a map over two settings or as a line along one."""
     scores = {each: last for each in conditions if len((last := LastScore(score, each)).values)}
     if len(scores) < 2:
@@ -194,7 +194,7 @@ def score_map(conditions: list[Condition], score: str) -> Iterator[Chart]:
         cells = {each: (last.mean.value, _cell_text(last)) for each, last in scores.items()}
         caption = "Each cell gives the mean over finished runs, with the null in brackets."
         sheet = Sheet(name, title, caption, rows)
-        yield _map(cells, pair, Normalize(), charts.wrapped(score), sheet, set())
+        yield _map(cells, pair, Normalize(), charts.wrapped(label), sheet, set())
         return
     figure, (axes,) = charts.panels([""])
     for place, last in enumerate(scores.values()):
@@ -204,7 +204,7 @@ def score_map(conditions: list[Condition], score: str) -> Iterator[Chart]:
     axes.plot(np.array([last.null for last in scores.values()], float), "--", color=BLUE, lw=0.8)
     swept = next(n for n in conditions[0].values if len({c.values[n] for c in scores}) > 1)
     _tick(axes.xaxis, [each.values[swept] for each in scores])
-    axes.set(xlabel=_setting_in_words(swept), ylabel=charts.wrapped(score))
+    axes.set(xlabel=_setting_in_words(swept), ylabel=charts.wrapped(label))
     caption = (
         "Dots are finished runs, the solid line is their mean unless the seeds split, and the "
         "dashed line is the null."

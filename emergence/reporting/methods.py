@@ -2,12 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 
-from emergence.onsets import Mechanism, Stages
+from emergence.onsets import HOLD, Mechanism, Stages
 from emergence.reporting.runs import Condition, Run, counted, shown
 from emergence.run.glossary import SOURCES, Meaning, kind_of
 
 MOST_VALUES = 8
 _NETWORK = ("layers", "width", "heads", "mlp", "positions")
+_TRAINING = {
+    "batch size": "data.batch_size",
+    "objective": "data.objective",
+    "control": "data.control",
+    "warm-up steps": "model.warmup",
+    "schedule": "model.schedule",
+    "gradient clipping": "trainer.gradient_clip_val",
+    "precision": "trainer.precision",
+}
 
 
 def methods(conditions: list[Condition], leading: dict[str, Meaning]) -> str:
@@ -64,19 +73,9 @@ def _setup(conditions: list[Condition], runs: list[Run]) -> Iterator[str]:
         steps = steps if "more" not in steps else f"up to {max(run.last_step for run in runs):,}"
         network = described("model.network", _NETWORK)
         yield f"We trained the network {network} on the language {language}, for {steps} steps."
-        options = {
-            "batch size": "data.batch_size",
-            "objective": "data.objective",
-            "control": "data.control",
-        }
-        options |= {"warm-up steps": "model.warmup", "schedule": "model.schedule"}
-        options |= {
-            "gradient clipping": "trainer.gradient_clip_val",
-            "precision": "trainer.precision",
-        }
         listed = [
             f"{label} {text.replace('_', ' ')}"
-            for label, name in options.items()
+            for label, name in _TRAINING.items()
             if (text := values(name))
         ]
         if optimizer := values("model.optimizer") and described("model.optimizer", ("lr",)):
@@ -122,12 +121,11 @@ def _rule(conditions: list[Condition], leading: dict[str, Meaning]) -> Iterator[
     for rule in dict.fromkeys(rule for rule in rules if rule.threshold is not None):
         yield f"{rule.score} had to exceed {rule.threshold:g} for {rule.hold} evaluations."
     if any(isinstance(rule, Stages) for rule in every):
-        yield "A stage began once its oracle had the least KL divergence three times running."
+        yield f"A stage began once its oracle was the nearest at {HOLD} evaluations in a row."
     if every and any(len(each.runs) > 1 for each in conditions):
         yield (
             "Median onsets and their 95% credible intervals are from a log-normal model over "
-            "seeds, "
-            "in which a run with no onset is censored."
+            "seeds, in which a run with no onset is censored."
         )
 
 

@@ -1,6 +1,6 @@
 """The table and the figure that relate one score to another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from matplotlib.colors import LogNorm
@@ -37,7 +37,7 @@ def relation_sheet(related: Related) -> Sheet:
     return Sheet("correlations", "How the scores relate", caption, rows)
 
 
-def relation_chart(related: Related) -> Iterator[Chart]:
+def relation_chart(related: Related, labels: Mapping[str, str]) -> Iterator[Chart]:
     """Plot one score against the other, with a point for each run and step."""
     if not related:
         return
@@ -50,7 +50,10 @@ def relation_chart(related: Related) -> Iterator[Chart]:
     for (_, each), axes in zip(drawn, grid, strict=True):
         table = np.array([(at, *xy) for run in each.points.values() for at, xy in run.items()])
         dots = axes.scatter(table[:, 1], table[:, 2], 8, table[:, 0], norm=norm, linewidths=0)
-        axes.set(xlabel=charts.wrapped(each.first), ylabel=charts.wrapped(each.second, 32))
+        first, second = labels[each.first], labels[each.second]
+        if first == second:
+            first, second = each.first, each.second
+        axes.set(xlabel=charts.wrapped(first), ylabel=charts.wrapped(second, 32))
     charts.plain_log(figure.colorbar(dots, ax=grid, label="step").ax.yaxis)
     for condition, each in related:
         for run, pairs in each.points.items():

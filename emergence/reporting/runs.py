@@ -15,6 +15,9 @@ from emergence.run.folder import RunFolder
 from emergence.run.pooling import pool, without_repeats
 from emergence.run.reading import Run as Run
 
+_CHANGE = ("at_step", "changed")
+"""The settings by which a run's identity gives its `changes`."""
+
 
 @dataclass(frozen=True, eq=False)
 class Condition:
@@ -39,21 +42,19 @@ class Condition:
         own = {name: value for name, value in self.values.items() if value is not None}
         parts = []
         # A change is told whole, although a part may tell the conditions apart.
-        if any(name.endswith(("at_step", "changed")) for name in own):
-            own = {n: v for n, v in own.items() if not n.endswith(("at_step", "changed"))}
+        if any(name.endswith(_CHANGE) for name in own):
+            own = {n: v for n, v in own.items() if not n.endswith(_CHANGE)}
             parts = [
-                f"{describe_change(c)} from step {int(at):,}"
-                for at, c in self.runs[0].identity.config["changes"].items()
+                f"{describe_change(change, 'set to')} from step {int(at):,}"
+                for at, change in self.runs[0].identity.config["changes"].items()
             ]
         parts[:0] = [f"{name.replace('_', ' ')} {_short(value)}" for name, value in own.items()]
         if parts or not self.values:
             return shown(", ".join(parts) or "all runs")
         first = next(iter(self.values))
-        return (
-            "no change"
-            if first.endswith(("at_step", "changed"))
-            else f"no {shown(first).replace('_', ' ')}"
-        )
+        if first.endswith(_CHANGE):
+            return "no change"
+        return f"no {shown(first).replace('_', ' ')}"
 
     @property
     def tokens_per_step(self) -> int:

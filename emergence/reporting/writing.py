@@ -11,7 +11,7 @@ from pathlib import Path
 from matplotlib import rc_context
 
 from emergence.onsets import timed_scores
-from emergence.reporting import curves, maps, page, sheets
+from emergence.reporting import curves, maps, overlays, page, sheets
 from emergence.reporting.charts import STYLE, Chart
 from emergence.reporting.circuits import circuit_charts
 from emergence.reporting.files import check_ours, replace_report
@@ -66,8 +66,11 @@ class _Files(dict[str, bytes]):
         return parts
 
 
-def _differences(sheet: Sheet, leading: Mapping[str, Meaning], files: list[str]) -> list[str]:
+def _differences(
+    sheet: Sheet, found: Found, leading: Mapping[str, Meaning], files: list[str]
+) -> list[str]:
     """The rows of the sheet that compare headline onsets, in words."""
+    titles = {each.label: each.title for each in found}
     names = {
         f"onset ratio: {s}": f"ratio of onsets: {each.mechanism}" for s, each in leading.items()
     }
@@ -76,11 +79,14 @@ def _differences(sheet: Sheet, leading: Mapping[str, Meaning], files: list[str])
         for s, each in leading.items()
     }
     rows = [
-        row | {"quantity": names[row["quantity"]]} for row in sheet.rows if row["quantity"] in names
+        row
+        | {"quantity": names[row["quantity"]]}
+        | {side: titles.get(row[side], row[side]) for side in ("condition", "against")}
+        for row in sheet.rows
+        if row["quantity"] in names
     ]
-    more = f" {len(rows) - MOST_OPENING_ROWS:,} more rows are under All tables." * (
-        len(rows) > MOST_OPENING_ROWS
-    )
+    rest = len(rows) - MOST_OPENING_ROWS
+    more = f" {rest:,} more rows are under All tables." if rest > 0 else ""
     opening = replace(sheet, rows=rows[:MOST_OPENING_ROWS], caption=sheet.caption + more)
     return [page.heading(sheet.title, 3), page.table(opening, files, DIFFERENCE)] if rows else []
 
@@ -114,7 +120,9 @@ def write_report(
     files, conditions = _Files(), list(found)
     timed = list(dict.fromkeys(timed_scores(rule for each in found for rule in each.rules)))
     scores = list(dict.fromkeys(asked + timed))
-    words = meanings(definitions_of(conditions), [*scores, *study.headline.values()])
+    words = meanings(definitions_of(conditions), [*scores, *study.scores])
+    # A score that is not in the glossary is clearest under its logged name.
+    labels = {s: s if each.mechanism == s else each.quantity for s, each in words.items()}
     grouped = headlines({score: words[score] for score in timed})
     leading = {score: words[score] for score in grouped}
     having = {
@@ -130,12 +138,13 @@ def write_report(
         warnings.filterwarnings("ignore", "Glyph .* missing")
         chosen = files.figures(
             chain(
-                curves.headline_charts(found, study.headline, words),
-                relation_chart(related),
+                curves.headline_chart(found, study.headline, words),
+                overlays.one_axis_chart(found, study.headline),
+                relation_chart(related, labels),
                 maps.law_chart(laws),
             )
         )
-        stages = files.figures(curves.stage_charts(found))
+        stages = files.figures(overlays.stage_charts(found))
         own_curves = {s: files.figures(curves.score_chart(found, s, words[s])) for s in scores}
         own_maps = {
             name: files.figures(
@@ -146,23 +155,17 @@ def write_report(
             )
             for name, own in having.items()
         }
-        score_maps = files.figures(c for score in asked for c in maps.score_map(conditions, score))
-        together = files.figures(curves.mechanisms_chart(found, leading))
+        score_maps = files.figures(
+            chart for score in asked for chart in maps.score_map(conditions, score, labels[score])
+        )
+        together = files.figures(overlays.mechanisms_chart(found, leading))
         heads = files.figures(chain(head_chart(conditions, home), circuit_charts(conditions, home)))
         forked = main or next(iter(scores), None)
         forks = files.figures(
             curves.fork_chart(found, home, forked, words[forked]) if forked else ()
         )
-    groups = [
-        chosen,
-        *own_curves.values(),
-        stages,
-        *own_maps.values(),
-        score_maps,
-        together,
-        heads,
-        forks,
-    ]
+    groups = [chosen, *own_curves.values(), stages, *own_maps.values()]
+    groups += [score_maps, together, heads, forks]
     wanted = [f"{study.figure}.png", *forks, *own_curves.get(main or "", ()), *chain(*groups)]
     central = next((name for name in wanted if any(name in each for each in groups)), "")
     opening = [each.pop(central) for each in groups if central in each]
@@ -190,7 +193,7 @@ def write_report(
             page.table(planned, ["comparisons.csv"], COMPARISON),
         ]
     else:
-        parts += _differences(differences, leading, ["differences.csv"])
+        parts += _differences(differences, found, leading, ["differences.csv"])
     mechanisms = []
     for score, others in grouped.items():
         mechanisms += mechanism(score)

@@ -140,15 +140,12 @@ def print_start(run: PreparedRun) -> None:
         print(
             f"Steps {run.step:,} to {run.origin.step:,} replay {run.origin.path}, and are checked."
         )
+    parts = run.trainer.accumulate_grad_batches
+    accumulated = f"{parts} accumulated batches, " if parts > 1 else ""
     print(
         f"{'Resuming' if run.step else 'Starting'} {run.folder.path} at step {run.step:,}: "
-        f"{run.weights:,} weights, {run.allocation.ranks} rank(s) on {run.allocation.accelerator}"
-        + (
-            f", {parts} accumulated batches"
-            if (parts := run.trainer.accumulate_grad_batches) > 1
-            else ""
-        )
-        + f", {show_bytes(run.disk)} of weights to write",
+        f"{run.weights:,} weights, {run.allocation.ranks} rank(s) on {run.allocation.accelerator}, "
+        f"{accumulated}{show_bytes(run.disk)} of weights to write",
         flush=True,
     )
 

@@ -28,9 +28,8 @@ def srun_tasks() -> int:
     """The number of tasks of the `srun` that started this process, or 1 without `srun`."""
     # In the shell of `srun -n4 --pty bash`, the variables say four tasks, but a command runs once.
     # The tasks of a further `srun` inherit the port, but have no terminal.
-    in_shell = "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(
-        os.getpid()
-    )
+    is_task = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+    in_shell = "SLURM_PTY_PORT" in os.environ and not is_task
     if in_shell and psutil.Process().terminal():
         return 1
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))

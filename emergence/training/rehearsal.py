@@ -6,7 +6,6 @@ import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,6 +27,11 @@ SECONDS = 3.0
 
 SAFETY, SPARE_SECONDS = 1.3, 300
 """What to ask SLURM for, on top of the estimate. The spare time covers the warning signal."""
+
+LOG_BYTES = 450
+"""What a logged training step adds to `metrics.csv` and TensorBoard."""
+
+_SNAPSHOT, _CHECKPOINT = "a snapshot", "a checkpoint"
 
 
 @dataclass(frozen=True)
@@ -144,12 +148,6 @@ def rehearse(run: PreparedRun, first: bool, began: float, from_step: int | None 
     )
 
 
-LOG_BYTES = 450
-"""What a logged training step adds to `metrics.csv` and TensorBoard."""
-
-_SNAPSHOT, _CHECKPOINT = "a snapshot", "a checkpoint"
-
-
 class _Rehearsal(Callback):
     """Times steps once they are warm, then each part of an evaluation, and then stops training.
 
@@ -188,12 +186,9 @@ class _Rehearsal(Callback):
     def _bytes(self) -> int:
         if recording := self._run.analysis.recording:
             recording.logger.flush()
-            return sum(path.stat().st_size for path in _files(recording.folder.path))
+            paths = recording.folder.path.rglob("*")
+            return sum(path.stat().st_size for path in paths if path.is_file())
         return 0
-
-
-def _files(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 def _now(module: LightningModule) -> float:

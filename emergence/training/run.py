@@ -154,11 +154,8 @@ class PreparedRun:
 
     def _accumulation(self, config: dict[str, Any]) -> int:
         """The accumulation that was given, or the run's own so far, or one that fits."""
-        asked, allocation, network = (
-            config["trainer"][SETTING],
-            self.allocation,
-            self.module.network,
-        )
+        asked, allocation = config["trainer"][SETTING], self.allocation
+        network = self.module.network
         if isinstance(asked, int):
             return asked
         if self.folder.exists() and self.checkpoint and self.checkpoint.ranks == allocation.ranks:

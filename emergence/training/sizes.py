@@ -60,11 +60,8 @@ def _weights(network: Model) -> int:
 
 def _moments(settings: Mapping[str, Any]) -> int:
     """How many numbers the optimiser keeps for each weight, at least."""
-    return (
-        2
-        if "Adam" in str(settings["model"]["optimizer"]) and not settings["model"]["freeze"]
-        else 0
-    )
+    model = settings["model"]
+    return 2 if "Adam" in str(model["optimizer"]) and not model["freeze"] else 0
 
 
 def state_bytes(network: Model, allocation: Allocation, settings: Mapping[str, Any]) -> float:

@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 import termios
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -39,7 +40,7 @@ def test_the_folder_holds_what_the_manual_says(run):
     }
     record = json.loads((run.path / "run.json").read_text())
     assert (record["format"], record["status"], record["step"]) == (2, "finished", 12)
-    assert record["versions"]["torch"] == torch.__version__
+    assert record["versions"]["torch"] == version("torch")
     assert run.table.path.read_text().startswith("step,tokens,name,value\n")
     assert all(row.tokens == row.step * 8 * 24 for row in run.table.rows())
     assert list(run.table.curves()["induction/prefix_matching"]) == [0, 1, 10, 12]

@@ -13,7 +13,7 @@ from matplotlib.colors import same_color
 from emergence.commands import forecast, report
 from emergence.errors import UserError
 from emergence.onsets import Mechanism
-from emergence.reporting import curves, maps
+from emergence.reporting import curves, maps, overlays
 from emergence.reporting.estimates import emergences
 from emergence.reporting.law_fits import law_sheet, swept_laws
 from emergence.reporting.runs import group
@@ -152,7 +152,7 @@ def test_each_run_has_its_onsets_status_and_published_crossing(awkward):
 
 def test_the_chart_of_all_mechanisms_has_the_margin_of_each(awkward):
     found = {each: emergences(each) for each in group(read_runs(awkward, [])[0])[0]}
-    (chart,) = curves.mechanisms_chart(found, meanings({}, [SCORE, "tree"]))
+    (chart,) = overlays.mechanisms_chart(found, meanings({}, [SCORE, "tree"]))
     levels = [
         {line.get_ydata()[0] for line in axes.lines if same_color(line.get_color(), "0.6")}
         for axes in chart.figure.axes

@@ -6,10 +6,17 @@ import sys
 from pathlib import Path
 
 import pytest
+from torch.utils import backend_registration
 
 from tests.devices.cases import CASES
 
-pytestmark = pytest.mark.xdist_group("stand-in")
+pytestmark = [
+    pytest.mark.xdist_group("stand-in"),
+    pytest.mark.skipif(
+        not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"),
+        reason="this torch cannot register a device from Python",
+    ),
+]
 
 
 @pytest.fixture(scope="module")

@@ -277,7 +277,7 @@ NEW_SETTINGS = {
     ),
     "datamodules/languages/grammar.py": ("    switches: str | None = None\n", "    new: int = 3\n"),
     "datamodules/stream.py": ("    control: Control | None = None\n", "    new: str = 'a'\n"),
-    "datamodules/corpus.py": ("    workers: int = 0\n", "    newer: bool = True\n"),
+    "datamodules/corpus.py": ("    workers: int | None = None\n", "    newer: bool = True\n"),
     "lightning_modules/networks/transformer/network.py": (
         "    previous_token_bias: float = 0.0\n",
         "    new: tuple[int, int] = (1, 2)\n",

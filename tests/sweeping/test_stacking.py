@@ -68,7 +68,7 @@ def test_runs_diverge_and_stop_by_themselves(tmp_path):
     model = load_model(start_from.path).requires_grad_(False)
     model.head.weight *= 1e25
     save_snapshot(start_from.snapshot(1), model, model.state_dict())
-    cells = {"sound": {}, "early": {"metrics.oracle": "Oracle", "stop.after": "oracle/kl/unigram"}}
+    cells = {"sound": {}, "early": {"metrics.oracle": "Oracle", "stop.after": "oracle/kl/classes"}}
     cells["unsound"] = {"model.init_from": str(start_from.path)}
     code, shown = sweep(tmp_path, "--stack=3", "--analysis.every=2", cells=cells)
     records = {name: run_of(tmp_path, f"{name},seed=0").record() for name in cells}

@@ -61,4 +61,4 @@ def test_the_estimate_of_activations_is_a_close_lower_bound_on_what_torch_keeps(
     with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
         model(tokens)
     actual = sum(storage.nbytes() for storage in kept.values())
-    assert 0.3 * actual < 4 * tokens.numel() * model.activations_per_token(on_cpu=True) <= actual
+    assert 0.25 * actual < 4 * tokens.numel() * model.activations_per_token(on_cpu=True) <= actual

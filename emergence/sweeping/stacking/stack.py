@@ -1,6 +1,6 @@
 """The training step of several models at once, through `torch.func.vmap`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -41,12 +41,8 @@ class Stack:
         clipping: float | None,
         bf16: bool,
     ) -> None:
-        self._modules, self._optimizers, self._clipping, self._bf16 = (
-            modules,
-            optimizers,
-            clipping,
-            bf16,
-        )
+        self._modules, self._optimizers = modules, optimizers
+        self._clipping, self._bf16 = clipping, bf16
         self._network, first = modules[0].network, optimizers[0]
         self._groups = [group["params"] for group in first.param_groups]
         self._matrices = [
@@ -100,10 +96,8 @@ class Stack:
         losses.sum().backward()
         gradients = [matrix.grad for matrix in self._matrices if matrix.grad is not None]
         if self._clipping:
-            norms = torch.stack([each.norm(dim=1) for each in gradients], 1).norm(
-                dim=1, keepdim=True
-            )
-            factors = (self._clipping / (norms + 1e-6)).clamp(max=1)
+            of_groups = torch.stack([each.norm(dim=1) for each in gradients], 1)
+            factors = (self._clipping / (of_groups.norm(dim=1, keepdim=True) + 1e-6)).clamp(max=1)
             for each in gradients:
                 each.mul_(factors)
         self.optimizer.step()
@@ -135,14 +129,9 @@ def _row(tensors: list[Tensor]) -> Tensor:
 
 def _views(matrix: Tensor, like: list[Tensor]) -> list[Tensor]:
     """The inverse of `_row` for each row: a view [run, ...] for each tensor."""
-
-    def views() -> Iterator[Tensor]:
-        first = 0
-        for tensor in like:
-            yield matrix[:, first : first + tensor.numel()].unflatten(1, tensor.shape).detach()
-            first += tensor.numel()
-
-    return list(views())
+    sizes = [tensor.numel() for tensor in like]
+    parts = matrix[:, : sum(sizes)].split(sizes, 1)
+    return [part.unflatten(1, each.shape).detach() for part, each in zip(parts, like, strict=True)]
 
 
 class _OwnNoise(TorchFunctionMode):
@@ -158,11 +147,8 @@ class _OwnNoise(TorchFunctionMode):
         kwargs = kwargs or {}
         if function is functional.dropout and kwargs["p"] and kwargs["training"]:
             kept = 1 - kwargs["p"]
-            return (
-                args[0]
-                * self._noise(args[0].shape, Tensor.bernoulli_, kept).to(args[0].dtype)
-                / kept
-            )
+            mask = self._noise(args[0].shape, Tensor.bernoulli_, kept)
+            return args[0] * mask.to(args[0].dtype) / kept
         if function is torch.rand:
             return self._noise(args, Tensor.uniform_)
         return function(*args, **kwargs)

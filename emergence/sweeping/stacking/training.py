@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,8 +44,7 @@ class Member:
 
     def start(self) -> None:
         """Restore any checkpoint, and take the first measurement."""
-        run, self.training = self.run, False
-        with self.guard(), run.recording_failure():
+        with self._turn() as run:
             module = run.module.to(run.allocation.device).train()
             self.optimizer = module.configure_optimizers()
             if run.checkpoint:
@@ -56,7 +55,6 @@ class Member:
             set_global_step(run.trainer, run.step)
             module.plan_rates(run.last_step)
             self._call("on_train_start")
-            self._go_on_or_end()
 
     def is_due(self, step: int) -> bool:
         """Whether its callbacks have work at this step, apart from logging."""
@@ -64,8 +62,7 @@ class Member:
 
     def advance(self, step: int, loss: Tensor, sums: list[float] | None) -> None:
         """Bring its callbacks to a step, given its summed loss since the last call."""
-        run, self.training = self.run, False
-        with self.guard(), run.recording_failure():
+        with self._turn() as run:
             run.module.step_log = {}
             if sums is not None:
                 run.module.step_log = run.module.training_values(sums, self.optimizer)
@@ -73,14 +70,20 @@ class Member:
                 self._call("on_before_backward", loss)
             set_global_step(run.trainer, step)
             self._call("on_train_batch_end", {"total": loss}, None, 0)
-            self._go_on_or_end()
 
-    def _go_on_or_end(self) -> None:
-        self.training = not self.run.trainer.should_stop
-        if not self.training:
-            self._call("on_train_end")
-            self.run.record_status(self.run.analysis.outcome.status)
-            self.ended()
+    @contextmanager
+    def _turn(self) -> Iterator[PreparedRun]:
+        """The context of some work on this run, after which it goes on, has ended or has failed."""
+        run, self.training = self.run, False
+        with self.guard():
+            with run.recording_failure():
+                yield run
+                if run.trainer.should_stop:
+                    self._call("on_train_end")
+                    run.record_status(run.analysis.outcome.status)
+            self.training = not run.trainer.should_stop
+            if not self.training:
+                self.ended()
 
     def _call(self, hook: str, *arguments: object) -> None:
         for callback in callbacks_of(self.run.trainer):
@@ -100,10 +103,8 @@ def _train(members: list[Member], until: int | None) -> None:
     """Train runs that are at the same step, until one of them ends or they reach `until`."""
     first = members[0].run
     trainer, device, step = first.trainer, first.allocation.device, members[0].step
-    modules, optimizers = (
-        [each.run.module for each in members],
-        [each.optimizer for each in members],
-    )
+    modules = [each.run.module for each in members]
+    optimizers = [each.optimizer for each in members]
     stack = Stack(modules, optimizers, trainer.gradient_clip_val, trainer.precision == "bf16-mixed")
     intervals = [each.run.trainer.log_every_n_steps for each in members]  # type: ignore[attr-defined]
     losses = torch.zeros(len(members), device=device)

@@ -1,15 +1,12 @@
-"""Files as other programs save them, and odd files that must not take quadratic time."""
+"""Files as other programs save them."""
 
 import json
-import time
-from contextlib import suppress
 
 import pandas as pd
 import pytest
 
 from emergence.commands.inspect import main as inspect
 from emergence.core.yaml_files import load_yaml
-from emergence.datamodules.files.grammars import read_listing
 from emergence.datamodules.files.pairs import read_pairs
 from emergence.datamodules.files.tables import Layout
 from emergence.datamodules.files.text_files import TextFiles
@@ -17,7 +14,6 @@ from emergence.errors import UserError
 
 PAIRS = [("a b", "A"), ("c, d", "B"), ('say "x"', "C")]
 FRAME = pd.DataFrame(PAIRS, columns=["input", "output"])
-LONG = 100_000
 
 
 @pytest.fixture
@@ -70,12 +66,11 @@ def test_indices_captions_and_headers_are_not_pairs(save, name, text):
     [
         ("a.tsv", [('"Go on.', "A"), ("b", "B"), ("c", 'the end."'), ("d", "D")]),
         ("a.tsv", [("no", "yes", "answers"), ("hot", "cold", "heat"), ("up", "down", "place")]),
-        ("a.csv", [('"Go" he said', "A"), ("b", "B")]),
         ("a.train", [("[ [ 1 ] ]", "1"), ("[ 2 ]", "2")]),
     ],
 )
 def test_words_that_look_like_markup_are_kept(save, name, rows):
-    text = "\n".join(map(("," if name == "a.csv" else "\t").join, rows))
+    text = "\n".join(map("\t".join, rows))
     assert pairs(save(name, text)) == [row[:2] for row in rows]
 
 
@@ -83,6 +78,7 @@ def test_words_that_look_like_markup_are_kept(save, name, rows):
     ("name", "text", "message"),
     [
         ("a.csv", '"a,A\nb,B\n"c",C\nd,D\n', ":1: a quote is never closed"),
+        ("a.csv", '"Go" he said,A\nb,B\n', ":1: a quote is never closed"),
         ("a.csv", "input,output\na, b,A\nc, d,B\n", ":2: the row has too many cells"),
         ("a.tsv", "id\toutput\ten\n1\tA\ta\n", "only the output has a known title"),
         ("a.tsv", "a,A\nb,B\n", "read as tsv, no row has both input and output.*set format"),
@@ -148,19 +144,7 @@ def test_the_marks_between_the_trees_of_atis_are_skipped(load):
     assert load(text, "g.prd").probability(["List", "flights"]) == pytest.approx(1)
 
 
-ODD = {
-    "long_line.csv": "a b " * LONG,
-    "long_ids.tsv": "x\ta\tb\n" + f"{'1' * LONG}x\ta\tb\n" * 2,
-    "line_breaks.csv": 'a,"b\nc"\n' * (LONG // 10),
-    "curly.cfg": f"S -> '{'’ ' * LONG}'",
-    "commas.mrg": f"(S (ID a{',' * LONG} x))",
-    "bars.gr": "1 ROOT {a" + "|" * LONG,
-}
-
-
-@pytest.mark.parametrize("name", ODD)
-def test_an_odd_file_takes_linear_time(save, name):
-    path, began = save(name, ODD[name]), time.process_time()
-    with suppress(UserError):
-        pairs(path) if name.endswith("sv") else read_listing(path)
-    assert time.process_time() - began < 3
+def test_a_comment_sign_in_a_word_does_not_cut_it(load):
+    with pytest.raises(UserError, match=r"g\.gr:2: a # touches a symbol"):
+        load("1 ROOT I like N # a comment\n1 N C#\n", "g.gr")
+    assert load("S -> 'C#' # a comment", "g.cfg").terminals == ["C#"]
