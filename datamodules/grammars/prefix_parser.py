@@ -6,6 +6,10 @@ prefix. The distribution then sums to one without being normalised, and a long p
 underflow.
 """
 
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from numba import njit
 
@@ -19,6 +23,11 @@ MAX_CELLS = 1 << 28
 
 MAX_ITEMS = 1 << 25
 """The limit on the items in a sentence's chart. Each item takes 20 bytes."""
+
+THREADED_STATES = 2000
+"""With fewer states than this, a sentence is parsed too quickly for threads to help."""
+
+MOST_THREADS = 8
 
 
 class PrefixParser:
@@ -44,11 +53,14 @@ class PrefixParser:
         Row t is conditioned on tokens 0..t.
         """
         distributions = np.zeros((len(tokens), tokens.shape[1] + 1, self._end + 1))
-        for window, rows in zip(tokens, distributions, strict=True):
-            first = 0
+
+        def parse(row: int) -> None:
+            window, first = tokens[row], 0
             for last in [*np.flatnonzero(window == self._end), len(window)]:
-                self._fill(window[first:last], rows[first : last + 1])
+                self._fill(window[first:last], distributions[row, first : last + 1])
                 first = last + 1
+
+        self._for_each_row(parse, len(tokens))
         return distributions[:, 1:]
 
     def log_probability(self, tokens: np.ndarray) -> float:
@@ -64,11 +76,26 @@ class PrefixParser:
         """
         require(np.all(tokens <= self._end), "a token is not a word of the grammar")
         found = np.zeros(len(tokens), bool)
-        for place, row in enumerate(np.asarray(tokens, np.int64)):
+
+        def decide(place: int) -> None:
+            row = np.asarray(tokens[place], np.int64)
             words = row[(row >= 0) & (row != self._end)]
             begins, whole = recognise(self._automaton, self._readers, words)
             found[place] = whole if self._end in row else begins
+
+        self._for_each_row(decide, len(tokens))
         return found
+
+    def _for_each_row(self, work: Callable[[int], None], rows: int) -> None:
+        """For a large grammar, share the rows among the threads that this process may use."""
+        if len(self._automaton.owner) < THREADED_STATES:
+            for row in range(rows):
+                work(row)
+            return
+        allowed = os.environ.get("OMP_NUM_THREADS", "")
+        threads = int(allowed) if allowed.isdecimal() else len(os.sched_getaffinity(0))
+        with ThreadPoolExecutor(min(max(threads, 1), MOST_THREADS)) as pool:
+            list(pool.map(work, range(rows)))
 
     def _fill(self, words: np.ndarray, distributions: np.ndarray) -> None:
         words = np.array(words, np.int64)

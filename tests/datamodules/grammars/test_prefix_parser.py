@@ -104,6 +104,19 @@ def test_the_recogniser_allows_just_what_has_a_probability(load, seed):
     assert grammar.parser.allows(padded).tolist() == expected
 
 
+def test_threads_give_the_same_answers_and_pass_on_an_error(load, monkeypatch):
+    grammar = load("S -> 'a' S 'b' [0.3] | S S [0.1] | 'c' [0.6]")
+    parser, tokens = grammar.parser, grammar.draw(0, np.arange(30)).tokens
+    rows = np.random.default_rng(0).integers(3, size=(30, 3))
+    alone = parser.windows(tokens), parser.allows(rows)
+    assert 0 < alone[1].sum() < len(rows)
+    monkeypatch.setattr(prefix_parser, "THREADED_STATES", 0)
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    np.testing.assert_equal((parser.windows(tokens), parser.allows(rows)), alone)
+    with pytest.raises(UserError, match="not a word"):
+        parser.windows(tokens + 5)
+
+
 @pytest.mark.parametrize("depth", [31, 32, 33, 64, 100])
 def test_the_recogniser_counts_brackets_past_one_machine_word(load, depth):
     parser = load("S -> 'a' S 'b' [0.3] | S S [0.1] | [0.6]").parser

@@ -165,5 +165,5 @@ def test_settings_that_cannot_be_met_are_refused(settings, reason):
 @pytest.mark.parametrize("content", ["", "too few words"])
 def test_a_text_with_fewer_words_than_the_context_is_refused(tmp_path, content):
     (tmp_path / "short.txt").write_text(content)
-    with pytest.raises(UserError, match="distinct words" if text else "holds no text"):
+    with pytest.raises(UserError, match="distinct words" if content else "holds no text"):
         Repetition(text=str(tmp_path / "short.txt")).build()
