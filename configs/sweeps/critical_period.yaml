@@ -13,4 +13,4 @@ compare:
   early_removal_prevents: {share: &head induction/prefix_matching, of: {step: 50}, against: {fork: null}}
   late_removal_does_not: {share: *head, of: {step: 450}, against: {step: 50}}
   the_head_is_kept: {lead: *head, of: {step: 450}, expected: 0.1}
-figure: curve-induction-prefix_matching
+figure: forks

@@ -51,7 +51,7 @@ def _mark(onset: Onset) -> tuple[str, float]:
 def _tally(each: Emergence) -> str:
     """Say in how many runs a mechanism emerged, with a line for each kind of doubt."""
     lines = [f"{len(each.found)} of {len(each.sound)}"] if each.sound else []
-    names = {"faded": "faded", "unconfirmed": "unconfirmed", "faults": "with a fault"}
+    names = {"faded": "faded", "unconfirmed": "too late", "faults": "faulty"}
     lines += [f"{count} {names[kind]}" for kind, count in each.counts.items() if count]
     return "\n".join(lines)
 
@@ -243,7 +243,7 @@ def _panel_title(label: str, facet: dict[Cell, Condition], pair: Cell) -> str:
     """Put the settings that a panel's cells share in words."""
     if not label:
         return ""
-    titles = {Condition(_off_axes(each, pair), each.runs).title for each in facet.values()}
+    titles = {replace(each, values=_off_axes(each, pair)).title for each in facet.values()}
     # A title gives a change in full, so the titles differ if part of the change is on an axis.
     return titles.pop() if len(titles) == 1 else label
 
@@ -274,7 +274,7 @@ def _map(
             present[y, x] = 0.15  # a light grey, which shows where the value is NaN
             if values.size <= MOST_NUMBERED:
                 dark = np.isfinite(values[y, x]) and norm(values[y, x]) < 0.6
-                axes.text(x, y, text, ha="center", va="center", size=8, color="w" if dark else "k")
+                axes.text(x, y, text, ha="center", va="center", size=7, color="w" if dark else "k")
         axes.imshow(present, "Greys", vmin=0, vmax=1, origin="lower", aspect="auto")
         image = axes.imshow(values, norm=norm, origin="lower", aspect="auto")
         _draw_frontier(axes, sorted(places[each] for each in places if each in frontier), values)

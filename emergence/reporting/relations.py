@@ -50,11 +50,10 @@ def relation_chart(related: Related, labels: Mapping[str, str]) -> Iterator[Char
     for (_, each), axes in zip(drawn, grid, strict=True):
         table = np.array([(at, *xy) for run in each.points.values() for at, xy in run.items()])
         dots = axes.scatter(table[:, 1], table[:, 2], 8, table[:, 0], norm=norm, linewidths=0)
-        first, second = labels[each.first], labels[each.second]
-        if first == second:
-            first, second = each.first, each.second
-        axes.set(xlabel=charts.wrapped(first), ylabel=charts.wrapped(second, 32))
-    charts.plain_log(figure.colorbar(dots, ax=grid, label="step").ax.yaxis)
+        first, second = (charts.wrapped(labels[name], 28) for name in (each.first, each.second))
+        axes.set(xlabel=first, ylabel=second)
+    bar = figure.colorbar(dots, ax=grid, label="training step", shrink=2 / figure.get_figheight())
+    charts.plain_log(bar.ax.yaxis)
     for condition, each in related:
         for run, pairs in each.points.items():
             named = keyed(condition, first=each.first, second=each.second, run=run)

@@ -1,7 +1,7 @@
 """Group runs that differ in their seeds alone into conditions, and name the conditions."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,10 +25,12 @@ class Condition:
 
     Attributes:
         values: The settings that tell the conditions apart, under their short names.
+        interventions: Those of the names that hold an intervention's class.
     """
 
     values: dict[str, Any]
     runs: list[Run]
+    interventions: Collection[str] = ()
 
     @cached_property
     def label(self) -> str:
@@ -48,13 +50,16 @@ class Condition:
                 f"{describe_change(change, 'set to')} from step {int(at):,}"
                 for at, change in self.runs[0].identity.config["changes"].items()
             ]
-        parts[:0] = [f"{name.replace('_', ' ')} {_short(value)}" for name, value in own.items()]
+        parts[:0] = [
+            shown(value) if name in self.interventions else _in_words(name, value)
+            for name, value in own.items()
+        ]
         if parts or not self.values:
             return shown(", ".join(parts) or "all runs")
         first = next(iter(self.values))
         if first.endswith(_CHANGE):
             return "no change"
-        return f"no {shown(first).replace('_', ' ')}"
+        return _in_words("intervention" if first in self.interventions else first, False)
 
     @property
     def tokens_per_step(self) -> int:
@@ -118,8 +123,13 @@ def shown(value: Any) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def _short(value: Any) -> str:
-    return shown(int(value) if isinstance(value, float) and value.is_integer() else value)
+def _in_words(name: str, value: Any) -> str:
+    """A setting as in `width 64`, `prior doubly stochastic`, `word order` or `no word order`."""
+    name = shown(name).replace("_", " ")
+    if isinstance(value, bool):
+        return name if value else f"no {name}"
+    text = shown(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return f"{name} {text.replace('_', ' ') if text.isidentifier() else text}"
 
 
 def describe(values: dict[str, Any]) -> str:
@@ -143,8 +153,9 @@ def group(runs: list[Run]) -> tuple[list[Condition], dict[str, str]]:
         repeats |= left_out
     files = {name for run in runs for name in run.identity.contents}
     names = short_names(_distinguishing([each[0].settings for each in members], files))
+    edits = {short for name, short in names.items() if name.rpartition(".")[0] == "interventions"}
     conditions = [
-        Condition({short: each[0].settings.get(name) for name, short in names.items()}, each)
+        Condition({short: each[0].settings.get(n) for n, short in names.items()}, each, edits)
         for each in members
     ]
     conditions.sort(key=lambda condition: list(map(in_order, condition.values.values())))

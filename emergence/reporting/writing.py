@@ -23,7 +23,7 @@ from emergence.reporting.relations import relation_chart, relation_sheet, relati
 from emergence.reporting.runs import definitions_of
 from emergence.reporting.sheets import Found, Sheet
 from emergence.reporting.verdicts import Verdict, verdict_sheet
-from emergence.run.glossary import Meaning, headlines, meanings
+from emergence.run.glossary import Meaning, axis_labels, headlines, meanings
 from emergence.run.study import Study
 
 COMPARISON = ("comparison", "verdict", "value", "low", "high", "seeds", "quantity", "note")
@@ -121,8 +121,7 @@ def write_report(
     timed = list(dict.fromkeys(timed_scores(rule for each in found for rule in each.rules)))
     scores = list(dict.fromkeys(asked + timed))
     words = meanings(definitions_of(conditions), [*scores, *study.scores])
-    # A score that is not in the glossary is clearest under its logged name.
-    labels = {s: s if each.mechanism == s else each.quantity for s, each in words.items()}
+    labels = axis_labels(words)
     grouped = headlines({score: words[score] for score in timed})
     leading = {score: words[score] for score in grouped}
     having = {

@@ -288,6 +288,17 @@ def _meaning(definitions: Mapping[str, Definition], score: str) -> Meaning:
     return Meaning(score, (own or score).replace("_", " "), about, headline=known is None)
 
 
+def axis_labels(found: Mapping[str, Meaning]) -> dict[str, str]:
+    """A label for each score that tells it from the others: its quantity, or its name in words."""
+    uses = Counter(each.quantity for each in found.values())
+    return {
+        score: each.quantity
+        if uses[each.quantity] == 1 and each.mechanism != score
+        else score.replace("_", " ").replace("/", ", ")
+        for score, each in found.items()
+    }
+
+
 def headlines(found: Mapping[str, Meaning]) -> dict[str, list[str]]:
     """Each headline score, with the others of its metric if it is that metric's last.
 
