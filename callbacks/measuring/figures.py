@@ -2,10 +2,16 @@
 
 import textwrap
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from emergence.core.monitoring import pixels
 
 CARD_INCHES, DOTS_PER_INCH = (5.2, 2.2), 90
 """The room on a TensorBoard card. A larger picture is shrunk until its labels cannot be read."""
@@ -43,6 +49,43 @@ def heat_maps(
     bar = figure.add_axes((1 - 0.55 / width, 0.45 / height, 0.08 / width, 1 - 0.85 / height))
     figure.colorbar(image, cax=bar, ticks=MaxNLocator(2))
     return figure
+
+
+@dataclass(frozen=True)
+class HeatMaps:
+    """A call draws `heat_maps` on the scale from 0 to 1. `pixels` is a quicker way to its image."""
+
+    panels: Mapping[str, np.ndarray]
+    x: str
+    y: str
+
+    def __call__(self) -> Figure:
+        return heat_maps(self.panels, self.x, self.y)
+
+    def pixels(self) -> np.ndarray:
+        """Paint the matrices into a frame that was drawn once. Its labels take most of the time."""
+        shapes = tuple((title, np.shape(panel)) for title, panel in self.panels.items())
+        frame, boxes = _frame(shapes, self.x, self.y)
+        image = Image.fromarray(frame)
+        for panel, (left, top, right, bottom) in zip(self.panels.values(), boxes, strict=True):
+            cells = Image.fromarray(colormaps["viridis"](np.asarray(panel, float), bytes=True))
+            cells = cells.resize((right - left, bottom - top), Image.Resampling.BOX)
+            image.paste(cells, (left, top), cells)
+        return np.asarray(image)
+
+
+@lru_cache(64)
+def _frame(
+    shapes: tuple[tuple[str, tuple[int, ...]], ...], x: str, y: str
+) -> tuple[np.ndarray, list[tuple[int, ...]]]:
+    """The image of empty heat maps, and the box within each panel's border."""
+    figure = heat_maps({title: np.full(shape, np.nan) for title, shape in shapes}, x, y)
+    frame = pixels(lambda: figure)
+    edges = (axes.get_window_extent().extents for axes in figure.axes[: len(shapes)])
+    return frame, [
+        tuple(map(round, (left + 1, len(frame) - top + 1, right, len(frame) - bottom)))
+        for left, bottom, right, top in edges
+    ]
 
 
 def lines(curves: Mapping[str, np.ndarray], x: str, y: str) -> Figure:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.figures import HeatMaps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.nulls import on_untrained
 from emergence.datamodules.languages.filtered_tree.language import FilteredTree
@@ -177,7 +177,7 @@ class AncestorProbe(Metric):
         tables = np.full((2, len(accuracy), self._heights[-1] + 1), np.nan)
         tables[..., self._heights] = accuracy, untrained
         summary.arrays = panels = {"accuracy": tables[0], "untrained": tables[1]}
-        summary.figures["accuracy"] = lambda: heat_maps(panels, "height", "layer")
+        summary.figures["accuracy"] = HeatMaps(panels, "height", "layer")
         return summary
 
     def onsets(self) -> list[Mechanism | Stages]:

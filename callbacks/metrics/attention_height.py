@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.figures import HeatMaps, heat_maps
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.datamodules.languages.filtered_tree.language import FilteredTree
 from emergence.datamodules.stream import Stream
@@ -92,7 +92,7 @@ class AttentionHeight(Metric):
         shares = {"model": mass, "uniform attention": np.tile(self._uniform, (len(mass), 1))}
         summary.figures = {
             "maps": lambda: heat_maps(panels, "key", "query", limits=None),
-            "mass": lambda: heat_maps(shares, "height", "layer"),
+            "mass": HeatMaps(shares, "height", "layer"),
         }
         return summary
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from emergence.callbacks.measuring.ablation import ACCURACY, COUNT, Ablations
 from emergence.callbacks.measuring.circuit_search import CircuitSearch
-from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.figures import HeatMaps
 from emergence.callbacks.measuring.heads import default_period, draw_distinct, unmatched
 from emergence.callbacks.measuring.metric import Chunk, Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import require_next_token
@@ -199,7 +199,7 @@ class Circuit(Metric):
         summary.heads["necessity"] = [
             (layer, head) for layer, head in np.argwhere(circuit.necessary)
         ]
-        summary.figures["effects"] = lambda: heat_maps(effects, "head", "layer")
+        summary.figures["effects"] = HeatMaps(effects, "head", "layer")
         summary.figures["circuit"] = lambda: _drawing(circuit)
         return summary
 

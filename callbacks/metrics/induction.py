@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.figures import HeatMaps
 from emergence.callbacks.measuring.heads import (
     BestHead,
     argmax_head,
@@ -273,11 +273,11 @@ class Induction(Metric):
         free = heads.pop("free") > 0
         summary.arrays = heads
         if maps := {name.replace("_", " "): heads[name] for name in HEAD_SCORES if name in heads}:
-            summary.figures["heads"] = lambda: heat_maps(maps, "head", "layer")
+            summary.figures["heads"] = HeatMaps(maps, "head", "layer")
         if example is not None:
             layer, head = argmax_head(heads["prefix_matching"], free)
             best = {f"layer {layer}, head {head}": example[layer, head]}
-            summary.figures["best_head_attention"] = lambda: heat_maps(best, "key", "query")
+            summary.figures["best_head_attention"] = HeatMaps(best, "key", "query")
         return summary
 
     def onsets(self) -> list[Mechanism | Stages]:

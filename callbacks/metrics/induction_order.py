@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.figures import HeatMaps
 from emergence.callbacks.measuring.heads import best_head, draw_distinct, free_heads, unmatched
 from emergence.callbacks.measuring.metric import Metric, Rows, Summary
 from emergence.callbacks.measuring.prompts import Prompts, hits, pad, require_next_token, words
@@ -150,7 +150,7 @@ class InductionOrder(Metric):
                 duplicates.record(summary, f"duplicate_token/k{order}")
         if self._has_heads:
             maps = {f"order {order}": means["attention"][order - 1] for order in self._orders[:4]}
-            summary.figures["attention"] = lambda: heat_maps(maps, "head", "layer")
+            summary.figures["attention"] = HeatMaps(maps, "head", "layer")
         return summary
 
     def onsets(self) -> list[Mechanism | Stages]:

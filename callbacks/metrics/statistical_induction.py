@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from emergence.callbacks.measuring.figures import heat_maps
+from emergence.callbacks.measuring.figures import HeatMaps
 from emergence.callbacks.measuring.heads import (
     BestHead,
     argmax_head,
@@ -116,8 +116,8 @@ class StatisticalInduction(Metric):
             scalars={"uniform_share": float(uniform)},
             arrays={"prefix_matching": mass, "null": nulls, "previous_token": previous},
             figures={
-                "heads": lambda: heat_maps(maps, "head", "layer"),
-                "square_root_of_attention": lambda: heat_maps(patterns, "key", "query"),
+                "heads": HeatMaps(maps, "head", "layer"),
+                "square_root_of_attention": HeatMaps(patterns, "key", "query"),
             },
         )
         if free.any():

@@ -62,13 +62,15 @@ def log_figures(trainer: Trainer, step: int, figures: Mapping[str, Callable[[], 
     for logger in trainer.loggers:
         if isinstance(logger, TensorBoardLogger):
             for name, draw in figures.items():
-                logger.experiment.add_image(name, pixels(draw()), step, dataformats="HWC")
+                logger.experiment.add_image(name, pixels(draw), step, dataformats="HWC")
 
 
-def pixels(figure: "Figure") -> np.ndarray:
-    """Render a figure as an image, [height, width, RGB]."""
+def pixels(draw: Callable[[], "Figure"]) -> np.ndarray:
+    """The image [height, width, RGB] of a figure, by its function's own `pixels` if it has one."""
+    if hasattr(draw, "pixels"):
+        return draw.pixels()
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    canvas = FigureCanvasAgg(figure)
+    canvas = FigureCanvasAgg(draw())
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3]

@@ -100,7 +100,7 @@ class RunLogger:
             if row.step > step:
                 self.draw(row.step, {row.name: row.value})
         for name, draw in summary.figures.items() if figures else ():
-            self.board.add_image(f"{metric}/{name}", pixels(draw()), step, dataformats="HWC")
+            self.board.add_image(f"{metric}/{name}", pixels(draw), step, dataformats="HWC")
         for name, text in summary.texts.items():
             self.text(step, f"{metric}/{name}", text)
         self.flush()

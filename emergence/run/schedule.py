@@ -23,7 +23,7 @@ class Schedule:
         every: Also measure every this many steps.
         live: Measure during training. False saves the snapshots only, for `emergence analyze`,
             and keeps no second copy of the model on the device.
-        figures: Draw the metrics' pictures for TensorBoard, which is much of a small run's time.
+        figures: Draw the metrics' pictures for TensorBoard.
         snapshots: Keep the weights of every this many evaluations, and of the first and last.
     """
 

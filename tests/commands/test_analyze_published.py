@@ -22,14 +22,6 @@ WORDS = ["the", "cat", "saw", "a", "bird", "dog", "ate", "fish"]
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # The figures take longer to draw than these models to measure.
-    monkeypatch.setattr("emergence.callbacks.metrics.induction.heat_maps", _blank)
-
-
-def _blank(*_):
-    from matplotlib.figure import Figure
-
-    return Figure((1, 1))
 
 
 @pytest.fixture(scope="module")
