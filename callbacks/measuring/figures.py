@@ -81,11 +81,12 @@ def _frame(
     """The image of empty heat maps, and the box within each panel's border."""
     figure = heat_maps({title: np.full(shape, np.nan) for title, shape in shapes}, x, y)
     frame = pixels(lambda: figure)
-    edges = (axes.get_window_extent().extents for axes in figure.axes[: len(shapes)])
-    return frame, [
-        tuple(map(round, (left + 1, len(frame) - top + 1, right, len(frame) - bottom)))
-        for left, bottom, right, top in edges
-    ]
+    boxes = []
+    for axes in figure.axes[: len(shapes)]:
+        left, bottom, right, top = axes.get_window_extent().extents
+        inside = left + 1, len(frame) - top + 1, right, len(frame) - bottom
+        boxes.append(tuple(int(edge + 0.5) for edge in inside))
+    return frame, boxes
 
 
 def lines(curves: Mapping[str, np.ndarray], x: str, y: str) -> Figure:

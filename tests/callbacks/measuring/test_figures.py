@@ -1,4 +1,5 @@
 import numpy as np
+from scipy.ndimage import binary_erosion
 
 from emergence.callbacks.measuring.figures import HeatMaps
 from emergence.core.monitoring import pixels
@@ -11,4 +12,5 @@ def test_heat_maps_painted_into_a_kept_frame_look_as_matplotlib_draws_them():
         panels["b"][0, 1] = hole
         maps = HeatMaps(panels, "head", "layer")
         differs = np.abs(pixels(maps).astype(int) - pixels(maps.__call__)).max(-1) > 8
-        assert differs.mean() < 0.005  # a few edges of cells, and less than one cell
+        # The edge of a cell may be a pixel off, but no area may differ.
+        assert not binary_erosion(differs, np.ones((3, 3))).any()
