@@ -32,9 +32,8 @@ def ngram_log_probs(stream: Stream, sentences: Sequence[Sequence[int]]) -> dict[
         for first in range(0, len(distinct := np.unique(before)), _WORDS_AT_ONCE):
             words = distinct[first : first + _WORDS_AT_ONCE]
             here = np.isin(before, words)
-            paired[here] = language.bigram.after(words)[
-                words.searchsorted(before[here]), after[here]
-            ]
+            rows = language.bigram.after(words)
+            paired[here] = rows[words.searchsorted(before[here]), after[here]]
     else:
         single, paired = _counted(stream, before, after)
     owners = np.repeat(np.arange(len(sentences)), [len(sentence) - 1 for sentence in sentences])

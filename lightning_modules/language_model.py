@@ -273,9 +273,8 @@ class LanguageModel(LightningModule):
 
     def training_values(self, sums: list[float], optimizer: Optimizer) -> dict[str, float]:
         """What a step logs, given its `batch_sums`."""
-        return _means("train", sums) | {
-            "train/learning_rate": float(optimizer.param_groups[0]["lr"])
-        }
+        rate = float(optimizer.param_groups[0]["lr"])
+        return _means("train", sums) | {"train/learning_rate": rate}
 
     def _over_ranks(self, sums: Tensor) -> list[float]:
         if self.trainer.world_size > 1:

@@ -25,21 +25,14 @@ def on_untrained(
     """
     key = None
     # The code and files of a plug-in could change without a trace in its settings.
-    if all(is_shipped(type(each)) for each in (metric, stream.language, model)) and not isinstance(
-        model, Adapter
-    ):
+    shipped = all(is_shipped(type(each)) for each in (metric, stream.language, model))
+    if shipped and not isinstance(model, Adapter):
         # Each of these can change the last bits.
         device = model.device
         hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
         machine = [str(torch.__version__), hardware, torch.backends.cpu.get_cpu_capability()]
-        data = [
-            stream.language,
-            stream.objective,
-            stream.masks,
-            stream.train_size,
-            stream.seed,
-            stream.control,
-        ]
+        data: list[object] = [stream.language, stream.objective, stream.masks]
+        data += [stream.train_size, stream.seed, stream.control]
         key = content_key(
             [metric, data, model.description(), model.shape, machine, torch.get_num_threads()],
             *("callbacks", "datamodules", "lightning_modules"),

@@ -39,19 +39,15 @@ class Framing:
 
     def __init__(self, stream: Stream) -> None:
         language, self._causal = stream.language, stream.objective == "next_token"
-        self._language, self._ids = (
-            language,
-            {str(w): at for at, w in enumerate(language.vocabulary)},
-        )
-        self._encoder = (
-            language.encoder if isinstance(language, Text) and language.tokenizer else None
-        )
+        self._language = language
+        self._ids = {str(word): at for at, word in enumerate(language.vocabulary)}
+        text = language if isinstance(language, Text) else None
+        self._encoder = text.encoder if text is not None and text.tokenizer else None
         self._end = [self._ids[END]] if END in self._ids else []
         self.prefixed = isinstance(language, PairTable)
         self.filled = not (self._causal or self._encoder)
-        self.lead = (self._encoder.frame[0] or self._encoder.end if self._encoder else self._end)[
-            -1:
-        ]
+        opening = (self._encoder.frame[0] or self._encoder.end) if self._encoder else self._end
+        self.lead = opening[-1:]
 
     def __call__(self, pair: Pair) -> list[Framed]:
         """Frame both sentences, or raise an error that names a word which the model lacks."""
@@ -145,9 +141,8 @@ def as_arrays(sentences: list[list[Framed]], following: np.ndarray | None) -> di
         following: Windows [pair, position] whose first tokens fill each sentence up to a window.
     """
     longest = max(len(each.tokens) for pair in sentences for each in pair)
-    tokens = np.zeros(
-        (len(sentences), 2, longest if following is None else following.shape[1]), int
-    )
+    width = longest if following is None else following.shape[1]
+    tokens = np.zeros((len(sentences), 2, width), int)
     spans = np.zeros((len(sentences), 2, 3), int)
     for number, pair in enumerate(sentences):
         for side, (ids, first, end) in enumerate(pair):

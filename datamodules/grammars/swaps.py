@@ -60,16 +60,13 @@ class Swaps:
             require(templates, f"the condition {name} has no template")
             for number, template in enumerate(templates):
                 share = len(range(number, count, len(templates)))
-                for good, bad in self._checked(
-                    *self._filled(template, share), share, repr(template)
-                ):
+                drawn, partners = self._filled(template, share)
+                for good, bad in self._checked(drawn, partners, share, repr(template)):
                     yield name, good, bad
         for first, second in () if conditions else self.classes:
             partners = self._partners[second] | self._partners[first]
-            drawn = self._sentences(partners, count)
-            for good, bad in self._checked(
-                drawn, partners, count, f"swapping {first} and {second}"
-            ):
+            drawn, what = self._sentences(partners, count), f"swapping {first} and {second}"
+            for good, bad in self._checked(drawn, partners, count, what):
                 yield f"{first}-{second}", good, bad
 
     @cached_property

@@ -75,9 +75,8 @@ def legend(figure: Figure, handles: dict) -> None:
     """Add a legend below the axes, and make the figure taller to fit it."""
     if 0 < len(handles) <= MOST_LABELS:
         labels = [wrapped(label, 44) for label in handles]
-        inches = 0.55 + 0.065 * max(
-            len(line) for label in labels for line in [*label.splitlines(), ""]
-        )
+        letters = max(len(line) for label in labels for line in label.split("\n"))
+        inches = 0.55 + 0.065 * letters
         columns = max(1, min(len(labels), int(figure.get_figwidth() / inches)))
         lines = -(-len(labels) // columns) * max(label.count("\n") + 1 for label in labels)
         figure.set_figheight(figure.get_figheight() + 0.16 * lines + 0.1)

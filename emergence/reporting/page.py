@@ -82,18 +82,16 @@ def table(sheet: Sheet, files: list[str], only: Sequence[str] | None = None) -> 
     lines += ["".join(_cell(row.get(column)) for column in columns) for row in rows]
     style = "wide" if len(columns) > WIDE_COLUMNS else ""
     body = f'<table class="{style}">' + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
-    cut = f" The first {MOST_ROWS} of {len(sheet.rows):,} rows are shown." * (
-        len(sheet.rows) > MOST_ROWS
-    )
+    cut = ""
+    if len(sheet.rows) > MOST_ROWS:
+        cut = f" The first {MOST_ROWS} of {len(sheet.rows):,} rows are shown."
     return f'{body}<p class="small">{text(sheet.caption + cut)} {_links(files)}</p>'
 
 
 def figure(sheet: Sheet, files: list[str], png: bytes) -> str:
     """Render a figure over its sheet's title and caption."""
-    source, dots = (
-        f"data:image/png;base64,{base64.b64encode(png).decode()}",
-        int.from_bytes(png[16:20]),
-    )
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    dots = int.from_bytes(png[16:20])  # the width, in the PNG's header
     image = f'<img alt="{text(sheet.title)}" width="{dots / DOTS_PER_PIXEL:.0f}" src="{source}">'
     caption = f"<b>{text(sheet.title)}.</b> {text(sheet.caption)} {_links(files)}"
     return f"<figure>{image}<figcaption>{caption}</figcaption></figure>"

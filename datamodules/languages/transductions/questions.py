@@ -82,11 +82,8 @@ class Questions(GeneratedPairs):
         subject = self._noun(rng) + (modifier if on_subject else [])
         predicate = [rng.choice(INTRANSITIVE)]
         if transitive:
-            predicate = [
-                rng.choice(TRANSITIVE),
-                *self._noun(rng),
-                *([] if on_subject else modifier),
-            ]
+            predicate = [rng.choice(TRANSITIVE), *self._noun(rng)]
+            predicate += [] if on_subject else modifier
         statement = [*subject, auxiliary, *predicate]
         return [*statement, task], [auxiliary, *subject, *predicate] if task == ASK else statement
 
@@ -100,7 +97,5 @@ class Questions(GeneratedPairs):
             linear = [statement[first], *statement[:first], *statement[first + 1 :]]
             prompt = f"{' '.join(sentence.words)} {SPECIAL[SEPARATOR]}"
             yield "first_word", f"{prompt} {question[0]}", f"{prompt} {linear[0]}"
-            yield (
-                "whole_question",
-                *(f"{prompt} {' '.join(each)} <eos>" for each in (question, linear)),
-            )  # type: ignore[misc]
+            good, bad = (f"{prompt} {' '.join(each)} <eos>" for each in (question, linear))
+            yield "whole_question", good, bad
