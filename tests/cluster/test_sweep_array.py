@@ -8,7 +8,7 @@ import pytest
 
 from emergence.run.folder import RunFolder
 from tests.cluster.test_slurm import Batch
-from tests.runs import TINY, assert_identical, fit, logged_step, report_table, until
+from tests.runs import TINY, assert_close, assert_identical, fit, logged_step, report_table, until
 
 pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.slow]
 
@@ -56,3 +56,15 @@ def test_a_sweep_goes_on_by_itself_to_its_next_look_and_its_report(cluster, tmp_
     until(lambda: not job.command("squeue", "--noheader"), pause=0.5)
     (row,) = report_table(tmp_path / "runs/s", "comparisons")
     assert (row["seeds"], row["verdict"]) == ("3", "undecided at the limit")
+
+
+def test_each_task_of_an_array_trains_a_stack(cluster, tmp_path):
+    (tmp_path / "s.yaml").write_text(json.dumps({"base": TINY[1], "seeds": 4}))
+    job = Batch(cluster, tmp_path, "", "s.yaml", "--stack=2", "--jobs=1", script="sweep.sh")
+    assert job.wait() == "COMPLETED", job.log.read_text()
+    assert "4 run(s) in 2 task(s)" in job.log.read_text()
+    until(lambda: not job.command("squeue", "--noheader"), pause=0.5)
+    assert "4 done" in job.command("emergence", "sweep", "s.yaml", "--status")
+    assert "in a stack of up to 2" in (tmp_path / "runs/s/logs/seed=3.log").read_text()
+    alone = fit(tmp_path / "alone", "--seed_everything=3")
+    assert_close(RunFolder(tmp_path / "runs/s/seed=3"), alone, 1e-5)
