@@ -263,6 +263,8 @@ def test_quick_grows_an_induction_head_only_where_copying_pays(tmp_path, seed, r
         assert scores[0] < 0.1 and scores[-1] > 0.3
     else:
         assert max(scores) < 0.1
-        assert all(
-            onset.step is None for rule in folder.onset_rules() for onset in rule.find(curves)
-        )
+        # A previous-token head may form without any copying.
+        onsets = [onset for rule in folder.onset_rules() for onset in rule.find(curves)]
+        assert {each.name for each in onsets if each.step is not None} <= {
+            "induction/previous_token"
+        }
