@@ -1,5 +1,6 @@
 """Say what a long wait is for."""
 
+import _thread
 import os
 import sys
 import threading
@@ -25,7 +26,8 @@ def announcing(work: str) -> Iterator[None]:
             pause = LATER_SECONDS
 
     if all(os.environ.get(name, "0") == "0" for name in _RANKS):
-        threading.Thread(target=announce, daemon=True).start()
+        # `Thread.start` would wait for the thread to run, which is slow when every core is busy.
+        _thread.start_new_thread(announce, ())
     try:
         yield
     finally:
