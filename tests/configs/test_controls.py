@@ -47,7 +47,9 @@ def test_a_headline_emerges_with_its_mechanism_and_is_measured_but_absent_withou
     values, onsets = trained(tmp_path / "run", f"controls/{name}{end}", {}, HEADLINES[name])
     last = read_metrics(tmp_path / "run").step.max()
     assert values.loc[last, ["value", "null", "error"]].notna().all()
-    assert onsets.status[HEADLINES[name]] == (f"not by step {last:,}" if end else "emerged")
+    # A twin's last score may pass the margin by chance, which is no onset.
+    absent = (f"not by step {last:,}", "too late to confirm, so extend the run")
+    assert onsets.status[HEADLINES[name]] in (absent if end else ("emerged",))
 
 
 @pytest.mark.slow
