@@ -115,7 +115,7 @@ def test_scores_match_scipy_on_an_untrained_model():
     assert sorted(summary.arrays["calibration"][0]) == pytest.approx(
         sorted(exact.ravel()), abs=1e-6
     )
-    assert summary.figures["calibration"]().axes[0].get_xlabel() == "probability under bp0"
+    assert summary.figures["calibration"]().axes[0].get_xlabel() == "oracle bp0"
 
 
 def test_a_uniform_guess_scores_every_null():
