@@ -29,8 +29,11 @@ _TSV_CELL = r'(?: *"(?!\s){quoted}(?<![ \t])" *|([^\t\n]*))(\t|\n|\Z)'
 """Only some writers of TSV quote cells, so a quote mark that is set off by a space is a word."""
 
 _QUOTED = r'((?:[^"]|"")*+)'
-_QUOTED_WITHIN_ROW = r'((?:[^"\t]|"")*+(?:[^"\n]|"")*+)'
-"""No line ends after a tab, so a quotation that opens in one row cannot swallow the next."""
+_QUOTED_WITHIN_ROW = r'((?:[^"\n]|""|\n++(?=\t))*+)'
+"""Where every line has the tabs of a whole row, a cell runs on only into a line that is indented.
+
+So a quotation that opens in one row cannot swallow the next.
+"""
 
 
 def read_rows(source: Source, tally: Tally) -> Rows:
@@ -59,7 +62,8 @@ def _tab_separated(text: str) -> Iterator[tuple[int, list[str]]]:
     if '"' not in text:
         yield from ((line, each.split("\t")) for line, each in number_lines(text))
         return
-    regular = len({each.count("\t") for each in text.split("\n") if each.strip()}) == 1
+    tabs = {each.count("\t") for each in text.split("\n") if each.strip()}
+    regular = len(tabs) == 1 and tabs != {0}
     cell = _TSV_CELL.format(quoted=_QUOTED_WITHIN_ROW if regular else _QUOTED)
     line, cells = 1, []
     for match in re.finditer(cell, text):

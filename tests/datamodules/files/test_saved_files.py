@@ -55,6 +55,7 @@ def test_every_orientation_of_pandas_json_is_read(save, orient):
         ("a.tsv", "# " + FRAME.to_csv(sep="\t", index=False)),
         ("a.tsv", FRAME.to_csv(sep="\t", index_label=False)),
         ("a.tsv", FRAME.replace("B", "B\n").to_csv(sep="\t")),
+        ("a.tsv", FRAME.replace("a b", "a\n\tb").to_csv(sep="\t", index=False)),
     ],
 )
 def test_indices_captions_and_headers_are_not_pairs(save, name, text):
@@ -65,6 +66,8 @@ def test_indices_captions_and_headers_are_not_pairs(save, name, text):
     ("name", "rows"),
     [
         ("a.tsv", [('"Go on.', "A"), ("b", "B"), ("c", 'the end."'), ("d", "D")]),
+        ("a.tsv", [("a", '"Go on,'), ("b", 'to the end."'), ("c", "C")]),
+        ("a.tsv", [('"Go on,', "A"), ('to the end."', "B"), ("c", "C")]),
         ("a.tsv", [("no", "yes", "answers"), ("hot", "cold", "heat"), ("up", "down", "place")]),
         ("a.train", [("[ [ 1 ] ]", "1"), ("[ 2 ]", "2")]),
     ],
