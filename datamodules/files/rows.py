@@ -29,11 +29,11 @@ _TSV_CELL = r'(?: *"(?!\s){quoted}(?<![ \t])" *|([^\t\n]*))(\t|\n|\Z)'
 """Only some writers of TSV quote cells, so a quote mark that is set off by a space is a word."""
 
 _QUOTED = r'((?:[^"]|"")*+)'
-_QUOTED_WITHIN_ROW = r'((?:[^"\n]|""|\n++(?=\t))*+)'
-"""Where every line has the tabs of a whole row, a cell runs on only into a line that is indented.
+_QUOTED_WITHIN_ROW = r'((?:[^"\t]|"")*+(?:[^"\n]|"")*+)'
+"""No line ends after a tab, so a quotation that opens in one row cannot swallow many."""
 
-So a quotation that opens in one row cannot swallow the next.
-"""
+_NEXT_ROW = re.compile(r"\n[^\t\n]+\t")
+"""A line inside a quoted cell that could also be a row of its own."""
 
 
 def read_rows(source: Source, tally: Tally) -> Rows:
@@ -50,7 +50,10 @@ def read_rows(source: Source, tally: Tally) -> Rows:
         lines = ((line, each.strip()) for line, each in number_lines(text) if each.strip())
         matches = ((line, SCAN_LINE.fullmatch(each)) for line, each in lines)
         return ((line, list(match.groups()) if match else []) for line, match in matches)
-    rows = _tab_separated(text) if kind == "tsv" else _delimited(path, text, DELIMITERS[kind])
+    if kind == "tsv":
+        rows = _tab_separated(path, text, tally)
+    else:
+        rows = _delimited(path, text, DELIMITERS[kind])
     return ((line, cells) for line, cells in rows if "".join(cells).strip())
 
 
@@ -58,19 +61,22 @@ def _whole_text(path: Path, most_bytes: int | None = None) -> str:
     return require_text(path, 1, read_text(path, most_bytes or MAX_DATA_BYTES))
 
 
-def _tab_separated(text: str) -> Iterator[tuple[int, list[str]]]:
+def _tab_separated(path: Path, text: str, tally: Tally) -> Iterator[tuple[int, list[str]]]:
     if '"' not in text:
         yield from ((line, each.split("\t")) for line, each in number_lines(text))
         return
-    tabs = {each.count("\t") for each in text.split("\n") if each.strip()}
-    regular = len(tabs) == 1 and tabs != {0}
+    regular = len({each.count("\t") for each in text.split("\n") if each.strip()}) == 1
     cell = _TSV_CELL.format(quoted=_QUOTED_WITHIN_ROW if regular else _QUOTED)
     line, cells = 1, []
     for match in re.finditer(cell, text):
         inside, plain, end = match.groups("")
         cells.append(plain or inside.replace('""', '"'))
         if end != "\t":
-            yield line, cells
+            if regular and any(map(_NEXT_ROW.search, cells)):
+                problem = "a quotation runs into the next line, so this may be one row or two"
+                tally.leave_out(fault(path, line, f"{problem}; save the table as CSV"))
+            else:
+                yield line, cells
             line, cells = line + 1 + "".join(cells).count("\n"), []
 
 

@@ -66,7 +66,6 @@ def test_indices_captions_and_headers_are_not_pairs(save, name, text):
     ("name", "rows"),
     [
         ("a.tsv", [('"Go on.', "A"), ("b", "B"), ("c", 'the end."'), ("d", "D")]),
-        ("a.tsv", [("a", '"Go on,'), ("b", 'to the end."'), ("c", "C")]),
         ("a.tsv", [('"Go on,', "A"), ('to the end."', "B"), ("c", "C")]),
         ("a.tsv", [("no", "yes", "answers"), ("hot", "cold", "heat"), ("up", "down", "place")]),
         ("a.train", [("[ [ 1 ] ]", "1"), ("[ 2 ]", "2")]),
@@ -92,6 +91,12 @@ def test_words_that_look_like_markup_are_kept(save, name, rows):
 def test_a_table_that_would_be_misread_is_refused(save, name, text, message):
     with pytest.raises(UserError, match=message):
         pairs(save(name, text))
+
+
+def test_lines_that_may_be_one_quoted_row_or_two_rows_are_left_out_and_named(save, caplog):
+    path = save("a.tsv", 'a\tA\nb\t"Go on,\nc\tto the end."\nd\tD\n')
+    assert pairs(path) == [("a", "A"), ("d", "D")]
+    assert "a.tsv:2: a quotation runs into the next line" in caplog.text
 
 
 def test_splits_are_also_found_in_the_names_of_subfolders(save, tmp_path):

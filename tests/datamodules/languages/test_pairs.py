@@ -32,7 +32,7 @@ def texts(stream, split, indices):
         {"tsv": 'a é\tf ( x , y )\tcase\n" b "\tz\tcase\n'},
         {"TSV": '\ufeff\r\n a  é \t f ( x , y ) \r\n\t\t\r\n" b "\tz'},
         {"tsv": 'a é\t"f ( x , y )"\r""" b """\t"z"\r'},
-        {"tsv": 'Input\tOutput\na é\t"f ( x\n,\ty )"\n" b "\tz\n'},
+        {"tsv": 'Input\tOutput\na é\t"f ( x\n,\ty\n)"\n" b "\tz\n'},
         {"tsv": '\t0\t1\n7\ta é\tf ( x , y )\n3\t" b "\tz\n'},
         {"csv": 'output,id,input\n"f ( x , y )",k,a é\nz,l,""" b """\n'},
         {"csv": 'input;output\na é;f ( x , y )\n""" b """;z\n'},
