@@ -198,6 +198,11 @@ class Stages:
         """The logged name of the distance, for each onset that `find` returns."""
         return [f"{self.distance}/{name}" for name in self.names]
 
+    @property
+    def onset_names(self) -> list[str]:
+        """The name of each stage's onset."""
+        return [f"{name} is least" for name in self.scalars]
+
     def within(self, metric: str) -> Self:
         """Return this rule with the metric's name as a prefix, as in the logged names."""
         return replace(self, distance=f"{metric}/{self.distance}")
@@ -212,8 +217,8 @@ class Stages:
             return []
         nearest = np.array([[curve[step] for step in steps] for curve in distances]).argmin(0)
         onsets = []
-        for stage, name in enumerate(self.scalars):
-            onset = Onset(f"{name} is least", steps[-1])
+        for stage, name in enumerate(self.onset_names):
+            onset = Onset(name, steps[-1])
             found, held = first_held(steps, nearest == stage, HOLD, span=1)
             if found is not None:
                 step = steps[found] if held else None

@@ -46,8 +46,7 @@ class Framing:
         self._end = [self._ids[END]] if END in self._ids else []
         self.prefixed = isinstance(language, PairTable)
         self.filled = not (self._causal or self._encoder)
-        opening = (self._encoder.frame[0] or self._encoder.end) if self._encoder else self._end
-        self.lead = opening[-1:]
+        self.lead = (self._encoder.opening if self._encoder else self._end)[-1:]
 
     def __call__(self, pair: Pair) -> list[Framed]:
         """Frame both sentences, or raise an error that names a word which the model lacks."""
@@ -56,8 +55,7 @@ class Framing:
         except UserError as error:
             raise fault(pair.source, pair.line, str(error)) from None
         if self._encoder:
-            before, after = self._encoder.frame
-            before, after = (before or self._encoder.end, []) if self._causal else (before, after)
+            before, after = (self._encoder.opening, []) if self._causal else self._encoder.frame
             framed = [
                 Framed(before + ids + after, len(before), len(before + ids)) for ids in (good, bad)
             ]

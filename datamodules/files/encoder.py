@@ -86,6 +86,11 @@ class Encoder:
         name = self.roles.get("eos_token") or self.roles.get("sep_token")
         return [] if name is None else [self.backend.token_to_id(name)]
 
+    @property
+    def opening(self) -> list[int]:
+        """The ids that a causal model's prompt begins with: the start token, or else `end`."""
+        return self.frame[0] or self.end
+
     @cached_property
     def frame(self) -> tuple[list[int], list[int]]:
         """The ids that the tokenizer puts before and after any input, such as [CLS] and [SEP]."""

@@ -106,14 +106,15 @@ def read_table(
             tally.leave_out(fault(path, line, message))
 
 
-def has_titles(source: Source, roles: Sequence[Role]) -> bool:
-    """Whether a table's first row has a known title for each required role."""
+def first_row(source: Source) -> list[str]:
+    """The cells or keys of a table's first row below any caption, which may be its titles."""
     rows = islice(read_rows(source, Tally(source.path, "rows")), HEAD_ROWS)
     head = [list(map(str, row)) for _, row in rows]
-    return _known(next((row for row in head if len(row) > 1), head[0] if head else []), roles)
+    return next((row for row in head if len(row) > 1), head[0] if head else [])
 
 
-def _known(titles: list[str], roles: Sequence[Role]) -> bool:
+def has_titles(titles: list[str], roles: Sequence[Role]) -> bool:
+    """Whether a row has a known title for each required role."""
     return all(_matches(titles, role) for role in roles if role.required)
 
 
@@ -157,7 +158,7 @@ def _titles(rows: list[Row], roles: Sequence[Role], layout: Layout) -> list[str]
         titles.pop()
     # R's `write.table` numbers the rows, and leaves that column out of the header.
     wider = all(_cell(row, len(titles)) for row in rows[1:])
-    if wider and _are_row_ids(rows[1:], 0) and (layout.header or _known(titles, roles)):
+    if wider and _are_row_ids(rows[1:], 0) and (layout.header or has_titles(titles, roles)):
         return ["", *titles]
     return titles
 
@@ -177,7 +178,7 @@ def _positions(
     header = layout.header
     if header is None:
         named = any(not str(each).isdecimal() for each in layout.columns or ())
-        header = _known(titles, roles) or indices > 0 or named
+        header = has_titles(titles, roles) or indices > 0 or named
     places = _given(path, titles, roles, layout, titled=header)
     if header and not places:
         places = _by_title(path, titles, roles, layout)

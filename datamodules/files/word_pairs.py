@@ -86,7 +86,7 @@ class WordPairs:
             for shown, answer in zip(inputs, answers, strict=True)
         )
         (encoding,) = self._encoder.encode([text + self._query(pairs[query].input)], "template")
-        return (self._encoder.frame[0] or self._encoder.end) + encoding.ids + pairs[query].spaces
+        return self._encoder.opening + encoding.ids + pairs[query].spaces
 
     def answer(self, task: int, pair: int) -> int:
         """The first id of a pair's answer that is not white space."""

@@ -23,7 +23,7 @@ from emergence.datamodules.files.formats import (
 from emergence.datamodules.files.grammars import shipped
 from emergence.datamodules.files.lines import printable
 from emergence.datamodules.files.pairs import MINIMAL_PAIR_ROLES, PAIR_ROLES, read_minimal_pairs
-from emergence.datamodules.files.tables import Layout, has_titles
+from emergence.datamodules.files.tables import Layout, first_row, has_titles
 from emergence.datamodules.files.tally import Tally
 from emergence.datamodules.files.text_files import TEXT_ROLES
 from emergence.datamodules.statistics import TOKENS
@@ -85,13 +85,11 @@ def _language_of(file: str, given: dict[str, Any]) -> dict[str, Any] | None:
             return {"class_path": "Grammar", "init_args": {"path": file}}
         accepted = list(dict.fromkeys([*GRAMMARS, *PAIRS, *TEXTS]))
         source, *_ = find_sources(file, accepted, given.get("data.language.format"))
-        table = source.format in TABLES
-        if table and has_titles(source, MINIMAL_PAIR_ROLES):
+        titles = first_row(source) if source.format in TABLES else []
+        if has_titles(titles, MINIMAL_PAIR_ROLES):
             return None
         text = "data.language.field" in given or source.format == "text"
-        if text or (
-            table and has_titles(source, TEXT_ROLES) and not has_titles(source, PAIR_ROLES)
-        ):
+        if text or (has_titles(titles, TEXT_ROLES) and not has_titles(titles, PAIR_ROLES)):
             kind = "Text"
         else:
             kind = "Grammar" if source.format in GRAMMARS else "Pairs"

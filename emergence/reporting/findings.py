@@ -81,7 +81,7 @@ def _stages(found: Found) -> Iterator[str]:
     if len(found) == 1:
         ((condition, own),) = found.items()
         for rule in (rule for rule in condition.rules if isinstance(rule, Stages)):
-            stages = [own.get(f"{name} is least") for name in rule.scalars]
+            stages = map(own.get, rule.onset_names)
             yield f"{stages_in_words(rule, [each.step if each else None for each in stages])}."
 
 

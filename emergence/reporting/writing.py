@@ -126,8 +126,7 @@ def write_report(
     leading = {score: words[score] for score in grouped}
     having = {
         name: [own[name] for own in found.values() if name in own]
-        for own in found.values()
-        for name in own
+        for name in dict.fromkeys(chain(*found.values()))
     }
     # The first score that emerged anywhere is the one that the report is about.
     main = next((s for s in leading if any(each.found for each in having.get(s, ()))), None)

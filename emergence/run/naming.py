@@ -14,12 +14,16 @@ from emergence.run.identity import Identity
 HOME = Path("runs")
 
 
+def slurm_restarts() -> int:
+    """How often this SLURM job has been requeued."""
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0))
+
+
 def slurm_launch() -> dict[str, str | int] | None:
     """What tells this start from the others of its SLURM job. All its ranks have the same."""
     if "SLURM_JOB_ID" not in os.environ:
         return None
-    restarts = int(os.environ.get("SLURM_RESTART_COUNT", 0))
-    return {"restarts": restarts, "step": os.environ.get("SLURM_STEP_ID", "")}
+    return {"restarts": slurm_restarts(), "step": os.environ.get("SLURM_STEP_ID", "")}
 
 
 def default_folder(config: str, identity: Identity, several_tasks: bool) -> Path:

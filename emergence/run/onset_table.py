@@ -70,8 +70,7 @@ def _summary(folder: RunFolder, run: Run) -> Iterator[str]:
             )
         yield f"{words[score].mechanism}: {outcome}"
     for rule in run.rules:
-        stages = [run.onsets.get(f"{name} is least") for name in rule.scalars]
-        if isinstance(rule, Stages) and any(stages):
+        if isinstance(rule, Stages) and any(stages := list(map(run.onsets.get, rule.onset_names))):
             yield stages_in_words(rule, [each.step if each else None for each in stages])
 
 

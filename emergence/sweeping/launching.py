@@ -68,19 +68,19 @@ def launch(
         return 0
     with folder.editing() as manifest:
         entries, found = _entries_and_states(sweep, checked, folder)
-        work, obstacles = [], Counter[str | None]()
+        work, obstacles = [], Counter[str]()
         for cell in _ready(sweep.cells, found):
-            config = dict(checked[cell.name].identity.config)
+            own = checked[cell.name]
+            config = dict(own.identity.config)
             if cell.parent:
                 parent, step = cell.parent
                 config["parent"] = [str(folder.run(entries[parent].folder).path.resolve()), step]
-            own = checked[cell.name]
             stack = own.stack if sharing.stack > 1 and not own.obstacle else None
             work.append(Work(entries[cell.name].folder, config, stack))
-            obstacles[own.obstacle] += sharing.stack > 1
+            if sharing.stack > 1 and own.obstacle:
+                obstacles[own.obstacle] += 1
         for reason, count in obstacles.items():
-            if reason and count:
-                print(f"{count} run(s) will not be stacked, each because {reason}.")
+            print(f"{count} run(s) will not be stacked, each because {reason}.")
         stacks = in_stacks(work, sharing.stack)
         print(f"{tally(found)}. Starting {len(work)} in {folder.path}.")
         print(f"The sweep has {show_bytes(disk)} of weights to write.", flush=True)

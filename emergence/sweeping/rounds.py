@@ -55,7 +55,8 @@ class Rounds:
             if signals.received():
                 return failures
             print(self.add_needed_seeds(), end="", flush=True)
-            if failures or self.ended or before == (self.sweep.cells, self._done(self.sweep)):
+            cells, done = self.sweep.cells, self._done(self.sweep)
+            if failures or len(done) == len(cells) or before == (cells, done):
                 return failures
 
     def _done(self, sweep: Sweep) -> list[str]:

@@ -16,7 +16,7 @@ from emergence.core import signals
 from emergence.core.disk import explaining_full_disk, show_bytes
 from emergence.errors import DamagedError, UserError
 from emergence.run.folder import RunFolder
-from emergence.run.naming import default_folder
+from emergence.run.naming import default_folder, slurm_restarts
 from emergence.run.onset_table import onset_table
 from emergence.run.outcome import Outcome
 from emergence.run.resuming import MAX_IDLE_STARTS
@@ -115,11 +115,10 @@ def _stopping_unsaved() -> Iterator[None]:
         received = signals.received() or signal.SIGTERM
         signals.forget()
         print("Stopped before training began.", flush=True)
-        restarts = int(os.environ.get("SLURM_RESTART_COUNT", 0))
         if (
             received == signal.SIGUSR1
             and REQUEUE_MARKER in os.environ
-            and restarts < MAX_IDLE_STARTS
+            and slurm_restarts() < MAX_IDLE_STARTS
         ):
             Path(os.environ[REQUEUE_MARKER]).touch()
         sys.exit(128 + received)

@@ -169,12 +169,8 @@ class PreparedRun:
         """Train from the start in another folder, as a dry run does."""
         self.folder, self.checkpoint, self.origin, self.step = folder, None, None, 0
         self.checkpointing.checkpoints = folder.checkpoints
-        self.drop_callbacks(Progress, ReplayCheck)
-
-    def drop_callbacks(self, *kinds: type) -> None:
-        """Remove the trainer's callbacks of these classes."""
         callbacks = callbacks_of(self.trainer)
-        callbacks[:] = [each for each in callbacks if not isinstance(each, kinds)]
+        callbacks[:] = [each for each in callbacks if not isinstance(each, Progress | ReplayCheck)]
 
     def _make_callbacks(self, built: Any, options: dict[str, Any]) -> list[Callback]:
         analysis = self.analysis
