@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from emergence.reporting.runs import Run
+from emergence.run.glossary import kind_of
 
 SHARE, SIGNED_SHARE, POSITIVE = (0.0, 1.0), (-1.0, 1.0), (0.0, math.inf)
 UNBOUNDED = (-math.inf, math.inf)
@@ -90,8 +91,5 @@ def score_range(runs: Collection[Run], score: str) -> Range:
 
 def _declared(run: Run, score: str) -> tuple[float, float] | None:
     metric, _, name = score.partition("/")
-    if metric not in run.definitions:
-        return None
-    kind = run.definitions[metric].identity.settings.get(f"metrics.{metric}")
-    patterns = RANGES.get(str(kind), {})
+    patterns = RANGES.get(kind_of(run.definitions, metric), {})
     return next((ends for pattern, ends in patterns.items() if fnmatchcase(name, pattern)), None)

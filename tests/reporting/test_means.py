@@ -64,6 +64,16 @@ def test_a_built_in_metric_has_its_range_under_any_name(metric, name, expected):
     assert score_range(last.condition.runs, last.name) == expected
 
 
+def test_values_keep_their_interval_when_a_newer_version_of_the_metric_renames_them():
+    values = [0.9, 0.95, 1.0]
+    before = last_score(values, "mine/accuracy", "emergence.callbacks.Validation")
+    definitions = {"mine@1": before.condition.runs[0].definitions["mine"]}
+    runs = [run(str(v), {"mine@1/accuracy": {100: v}}, (), definitions) for v in values]
+    after = LastScore("mine@1/accuracy", Condition({}, runs))
+    assert after.mean.interval() == before.mean.interval()
+    assert score_range(runs, after.name) == SHARE
+
+
 def test_a_plug_ins_bound_is_withheld_where_its_values_never_went_and_is_never_moved():
     values = [0.9, 0.95, 1.0]
     last = last_score(values, "mine/accuracy", "plugins.Validation")
